@@ -1,0 +1,111 @@
+"""What the subcommands print."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from rich.filesize import decimal as format_bytes
+
+from tensmith.cli.console import print_table
+from tensmith.cli.options import format_shape
+from tensmith.cli.race import Result, relative_error
+from tensmith.runtime import Artifact, KernelTime
+
+_MOST_VALUES_LISTED = 8
+_MOST_NODES_LISTED = 3
+
+
+def print_artifact(artifact: Artifact) -> None:
+    """A compiled model's signature and size, and what it asks of a CPU."""
+    print_table(
+        ["", "Name", "Type", "Shape"],
+        (
+            [role, spec.name, str(spec.dtype), format_shape(spec.shape)]
+            for role, specs in [("input", artifact.inputs), ("output", artifact.outputs)]
+            for spec in specs
+        ),
+    )
+    print(f"\nTarget:   {artifact.target}")
+    print(f"Features: {' '.join(artifact.features) or 'none'}")
+    print(f"Kernels:  {len(artifact.kernels)}")
+    print(f"Weights:  {format_bytes(artifact.weights.nbytes)}")
+
+
+def print_pass_times(seconds: Mapping[str, float]) -> None:
+    print_table(["Pass", ">ms"], ([name, _milliseconds(time)] for name, time in seconds.items()))
+
+
+def print_outputs(outputs: Mapping[str, np.ndarray]) -> None:
+    print_table(
+        ["Output", "Type", "Shape", "Values"],
+        ([name, str(x.dtype), format_shape(x.shape), summarize(x)] for name, x in outputs.items()),
+    )
+
+
+def summarize(array: np.ndarray) -> str:
+    """The values if they are few; otherwise their range, their mean and where the largest is."""
+    if array.size <= _MOST_VALUES_LISTED:
+        return ", ".join(_number(value) for value in array.ravel().tolist())
+    with np.errstate(all="ignore"):
+        mean = array.mean(dtype=np.float64)
+    where = tuple(int(index) for index in np.unravel_index(array.argmax(), array.shape))
+    return (
+        f"max {_number(array.max().item())} at {format_shape(where)}, "
+        f"min {_number(array.min().item())}, mean {mean:.4g}"
+    )
+
+
+def print_race(results: Mapping[str, Result], threads: int) -> None:
+    """Each engine's times, then how the first compares with the others."""
+    print_table(
+        ["Engine", ">Median ms", ">Best round", ">Worst round", ">Startup ms", ">Peak memory"],
+        (
+            [
+                name,
+                *map(_milliseconds, [r.latency, min(r.rounds), max(r.rounds), r.startup]),
+                format_bytes(r.peak_bytes) if r.peak_bytes else "unknown",
+            ]
+            for name, r in results.items()
+        ),
+    )
+    print(f"\nThreads: {threads}")
+    (name, ours), *peers = results.items()
+    for peer, theirs in peers:
+        print(
+            f"{name} runs at {theirs.latency / ours.latency:.2f}x the speed of {peer}, "
+            f"with a relative L2 error of {relative_error(ours.outputs, theirs.outputs):.1e}."
+        )
+
+
+def print_profile(kernels: Sequence[KernelTime], top: int | None) -> None:
+    """Every kernel in the order of the calls, or the `top` slowest."""
+    total = sum(kernel.seconds for kernel in kernels)
+    shown = sorted(kernels, key=lambda kernel: -kernel.seconds)[:top] if top else kernels
+    print_table(
+        [">ms", ">Share", ">GFLOP/s", "Kernel", "Nodes"],
+        (
+            [
+                _milliseconds(kernel.seconds),
+                f"{kernel.seconds / total:.1%}" if total else "",
+                f"{kernel.flops / kernel.seconds / 1e9:.1f}" if kernel.seconds else "",
+                kernel.name,
+                _abridge(kernel.nodes),
+            ]
+            for kernel in shown
+        ),
+    )
+    print(f"\nTotal: {_milliseconds(total)} ms in {len(kernels)} kernels")
+
+
+def _abridge(nodes: Sequence[str]) -> str:
+    listed, others = ", ".join(nodes[:_MOST_NODES_LISTED]), len(nodes) - _MOST_NODES_LISTED
+    return f"{listed} and {others} more" if others > 0 else listed
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.3f}"
+
+
+def _number(value: float) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

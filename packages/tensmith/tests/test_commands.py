@@ -1,0 +1,145 @@
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from tensmith import compiler, runtime
+
+Y = [[14, 0], [5, 8]]
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "tensmith.cli", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "compile" in done.stdout
+    assert not re.search(r"\b(numpy|llvmlite|onnx)\b", done.stderr)
+
+
+def test_version(tensmith):
+    assert re.fullmatch(r"tensmith \d+\.\d+\.\d+\n", tensmith("--version"))
+
+
+def test_run_prints_the_outputs(tensmith):
+    printed = tensmith("run", "dense.onnx", "--input", "x=x.npy")
+    assert re.search(r"y +float32 +\[2, 2\] +14, 0, 5, 8", printed)
+
+
+def test_compile_then_run(tensmith):
+    tensmith("compile", "dense.onnx")
+    np.savez("all.npz", x=np.load("x.npy"))
+    tensmith("run", "dense.tsm", "--inputs", "all.npz", "--threads", "1", "-o", "out.npz")
+    with np.load("out.npz") as outputs:
+        assert outputs["y"].tolist() == Y
+
+
+def test_compile_pins_shapes(tensmith):
+    tensmith("compile", "dense.onnx", "--shape", "x=5x3", "-o", "five.tsm")
+    assert runtime.read("five.tsm").inputs[0].shape == (5, 3)
+
+
+def test_compile_times_the_passes(tensmith):
+    assert re.search(r"\w +\d+\.\d{3}\n", tensmith("compile", "dense.onnx", "--timings"))
+
+
+def test_extensions_may_be_in_any_case(tensmith):
+    shutil.copy("dense.onnx", "A.ONNX")
+    shutil.copy("x.npy", "X.NPY")
+    tensmith("compile", "A.ONNX", "-o", "A.TSM")
+    tensmith("run", "A.TSM", "--input", "x=X.NPY", "-o", "OUT.NPZ")
+    with np.load("OUT.NPZ") as outputs:
+        assert outputs["y"].tolist() == Y
+
+
+def test_names_are_never_read_as_markup(tensmith):
+    name = "[/bold]:smile:"
+    model = onnx.load("dense.onnx")
+    model.graph.output[0].name = model.graph.node[-1].output[0] = name
+    model.graph.node[0].name = name
+    onnx.save(model, "dense.onnx")
+    assert name in tensmith("run", "dense.onnx", "--input", "x=x.npy")
+    assert name in tensmith("inspect", "dense.onnx")
+    assert name in tensmith("profile", "dense.onnx", "--input", "x=x.npy")
+    assert name in tensmith.error("run", "dense.onnx", "--input", name)
+
+
+def test_inspect_shows_the_signature(tensmith):
+    tensmith("compile", "dense.onnx")
+    printed = tensmith("inspect", "dense.tsm")
+    assert re.search(r"input +x +float32 +\[batch, 3\]", printed)
+    assert printed == tensmith("inspect", "dense.onnx")
+
+
+@pytest.mark.parametrize("stage", compiler.STAGES)
+def test_inspect_prints_each_stage(tensmith, stage):
+    assert tensmith("inspect", "dense.onnx", "--stage", stage).strip()
+    assert stage in tensmith("inspect", "--help")
+
+
+def test_profile_names_the_nodes(tensmith):
+    tensmith("compile", "dense.onnx")
+    printed = tensmith("profile", "dense.tsm", "--shape", "x=4,3", "--top", "5")
+    assert "GFLOP/s" in printed
+    assert "project" in printed
+
+
+def test_bench_checks_outputs_against_onnxruntime(tensmith):
+    printed = tensmith(
+        "bench", "dense.onnx", "--shape=x=4,3", "--against=onnxruntime", "--rounds=1"
+    )
+    error = re.search(r"speed of onnxruntime, with a relative L2 error of (\S+)\.", printed)
+    assert float(error[1]) < 1e-5
+
+
+def test_bench_takes_a_compiled_model(tensmith):
+    tensmith("compile", "dense.onnx")
+    printed = tensmith("bench", "dense.tsm", "--input=x=x.npy", "--threads=1", "--rounds=1")
+    assert "Threads: 1" in printed
+
+
+@pytest.mark.parametrize(
+    ("command", "mentions"),
+    [
+        ("run absent.onnx", "absent.onnx"),
+        ("run absent.tsm", "absent.tsm"),
+        ("inspect cut.onnx", "cut.onnx"),
+        ("inspect cut.tsm", "cut.tsm"),
+        ("compile x.npy", "x.npy"),
+        ("compile dense.tsm -o again.tsm", "already compiled"),
+        ("compile dense.onnx -o dense.onnx", "must end in .tsm"),
+        ("compile dense.onnx -o absent/m.tsm", "no folder absent"),
+        ("compile dense.onnx -o folder.tsm", "cannot write folder.tsm"),
+        ("compile dense.onnx --target abacus", "abacus"),
+        ("compile dense.onnx --shape typo=1,3", "typo"),
+        ("run dense.tsm", "'x'"),
+        ("run dense.tsm --input x=absent.npy", "cannot read absent.npy"),
+        ("run dense.tsm --input x=x.npy --input typo=x.npy", "typo"),
+        ("run dense.tsm --input x=double.npy", "float64"),
+        ("run dense.tsm --input x=x.npy --shape x=2,3", "already compiled"),
+        ("run dense.tsm --input x=x.npy --target x86-64-v3", "already compiled"),
+        ("run dense.tsm --input x=x.npy --threads 0", "--threads"),
+        ("bench dense.tsm", "--shape x=1,3"),
+        ("bench dense.tsm --against onnxruntime", "already compiled"),
+        ("inspect dense.tsm --stage llvm", "already compiled"),
+        ("inspect dense.onnx --stage typo", "imported"),
+    ],
+)
+def test_a_mistake_gives_one_message(tensmith, command, mentions):
+    tensmith("compile", "dense.onnx")
+    for whole in (Path("dense.onnx"), Path("dense.tsm")):
+        whole.with_stem("cut").write_bytes(whole.read_bytes()[:60])
+    np.save("double.npy", np.zeros((1, 3)))
+    Path("folder.tsm").mkdir()
+    assert mentions in tensmith.error(*command.split())
+
+
+def test_an_unsupported_operator_is_named(tensmith):
+    model = onnx.load("dense.onnx")
+    model.graph.node[-1].op_type = "Frobnicate"
+    onnx.save(model, "dense.onnx")
+    assert "Frobnicate" in tensmith.error("compile", "dense.onnx")
+    assert not Path("dense.tsm").exists()
