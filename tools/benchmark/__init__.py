@@ -1,0 +1,1 @@
+"""Export the benchmark models and race Tensmith against its peers."""

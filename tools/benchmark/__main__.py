@@ -1,0 +1,92 @@
+"""The benchmark's command line: `python -m benchmark` in tools/, or `nox -s bench --`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Exit, Option, Typer
+
+from benchmark import contests, zoo
+from benchmark.contests import Settings
+from benchmark.report import Report
+from tensmith.cli.errors import reporting_errors
+
+Names = Annotated[list[str] | None, Argument(help=f"Models, or suites: {', '.join(zoo.SUITES)}.")]
+Threads = Annotated[int, Option(min=1, help="For every engine.")]
+Target = Annotated[str, Option(help="What Tensmith compiles for.")]
+Rounds = Annotated[int, Option(min=1, help="How many turns each engine gets.")]
+Json = Annotated[Path | None, Option(help="Also write the results here, as JSON.")]
+Markdown = Annotated[Path | None, Option(help="Also write the tables here.")]
+
+app = Typer(
+    help="Measure Tensmith beside its peers. Run nothing else meanwhile.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.command()
+def race(
+    names: Names = None,
+    threads: Threads = 2,
+    target: Target = "native",
+    precision: Annotated[
+        Literal["float32", "bfloat16"], Option(help="ONNX Runtime stays in float32.")
+    ] = "float32",
+    rounds: Rounds = 7,
+    peers_only: Annotated[bool, Option("--peers-only", help="Leave Tensmith out.")] = False,
+    json: Json = None,
+    markdown: Markdown = None,
+) -> None:
+    """Race ONNX Runtime and OpenVINO, by default on the nine models."""
+    chosen, settings = zoo.select(names or ["nine"]), Settings(threads, target, precision)
+    report = contests.against_peers(chosen, settings, rounds, peers_only=peers_only)
+    _publish(report, json, markdown)
+
+
+@app.command()
+def compile(
+    names: Names = None,
+    threads: Threads = 2,
+    target: Target = "native",
+    json: Json = None,
+    markdown: Markdown = None,
+) -> None:
+    """Compile cold beside torch.compile, by default ResNet-50 and BERT."""
+    chosen = zoo.select(names or ["resnet50", "bert_s128"])
+    _publish(contests.against_torch_compile(chosen, Settings(threads, target)), json, markdown)
+
+
+@app.command()
+def symbolic(
+    threads: Threads = 2,
+    target: Target = "native",
+    rounds: Rounds = 7,
+    json: Json = None,
+    markdown: Markdown = None,
+) -> None:
+    """Time one symbolic build of MiniLM against its static builds."""
+    _publish(contests.symbolic_against_static(Settings(threads, target), rounds), json, markdown)
+
+
+@app.command()
+def export(names: Names = None) -> None:
+    """Export models to ONNX, by default all, and print where they are."""
+    for name in zoo.select(names or zoo.SUITES):
+        print(name, zoo.onnx_file(name))
+
+
+def _publish(report: Report, json: Path | None, markdown: Path | None) -> None:
+    print(report.markdown(), end="")
+    for path, text in [(json, report.json()), (markdown, report.markdown())]:
+        if path:
+            path.write_text(text)
+    raise Exit(1 if report.failures else 0)
+
+
+if __name__ == "__main__":
+    with reporting_errors():
+        app(prog_name="benchmark")
