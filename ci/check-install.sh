@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Installs Tensmith as a user would, and runs the example away from the checkout.
+# Usage: ci/check-install.sh PIP_ARGUMENT...
+set -euo pipefail
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+python3 -m venv "$scratch/venv"
+source "$scratch/venv/bin/activate"
+pip install --quiet "$@"
+
+cp -r "$(dirname "$0")/../examples" "$scratch"
+cd "$scratch"
+export TENSMITH_CACHE_DIR="$scratch/cache"
+
+# Runs a command, and fails unless it succeeds and prints the text.
+expect() {
+    local text=$1
+    shift
+    "$@" | tee output.txt
+    grep --quiet --fixed-strings "$text" output.txt
+}
+
+expect "at [0, 7]" tensmith run examples/digits.onnx --input image=examples/seven.npy
+expect "digits.tsm" tensmith compile examples/digits.onnx
+expect "at [0, 7]" tensmith run digits.tsm --input image=examples/seven.npy
+expect "This is a 7" python examples/read_digit.py
