@@ -32,7 +32,7 @@ STROKES = [
 
 def _points(stroke: str, count: int = 12) -> Tensor:
     """The stroke's points around the origin, with the last repeated to make up `count`."""
-    points = [[int(x), int(y)] for x, y in stroke.split()]
+    points = [list(map(int, point)) for point in stroke.split()]
     return (torch.tensor(points + points[-1:] * (count - len(points))) - 4.5) / 6.5
 
 
