@@ -1,0 +1,194 @@
+"""The scalar operators in LLVM, on scalars and vectors alike, as `tensmith.ir.ops` defines them."""
+
+from __future__ import annotations
+
+import math
+
+from tensmith import ir
+from tensmith.codegen.text import Value, Writer, literal, mangle
+from tensmith.ir import Apply, Const, DType, ops
+
+# For floats, signed integers, and unsigned integers or booleans.
+_INSTRUCTIONS = {
+    ops.ADD: ("fadd contract", "add", "add"),
+    ops.SUB: ("fsub contract", "sub", "sub"),
+    ops.MUL: ("fmul contract", "mul", "mul"),
+    ops.LT: ("fcmp olt", "icmp slt", "icmp ult"),
+    ops.LE: ("fcmp ole", "icmp sle", "icmp ule"),
+    ops.EQ: ("fcmp oeq", "icmp eq", "icmp eq"),
+    ops.AND: ("", "and", "and"),
+    ops.OR: ("", "or", "or"),
+    ops.XOR: ("", "xor", "xor"),
+    ops.DIV: ("fdiv", "", ""),
+    ops.REM: ("frem", "", ""),
+}
+_INTRINSICS = {
+    ops.MIN: ("", "smin", "umin"),
+    ops.MAX: ("", "smax", "umax"),
+    ops.ABS: ("fabs", "", ""),
+    ops.SQRT: ("sqrt", "", ""),
+    ops.FLOOR: ("floor", "", ""),
+    ops.CEIL: ("ceil", "", ""),
+    ops.ROUND: ("rint", "", ""),
+}
+_REDUCTIONS = {
+    ops.ADD: ("fadd", "add", "add"),
+    ops.MUL: ("fmul", "mul", "mul"),
+    ops.MIN: ("fmin", "smin", "umin"),
+    ops.MAX: ("fmax", "smax", "umax"),
+}
+_NONE = ("", "", "")
+
+
+def _is_signed(dtype: DType) -> bool:
+    return dtype.kind in ("int", "index")
+
+
+def _column(dtype: DType) -> int:
+    return 0 if dtype.is_float else 1 if _is_signed(dtype) else 2
+
+
+def _like(x: Value, number: float) -> Value:
+    return literal(number, x.dtype, x.lanes)
+
+
+def emit_operator(w: Writer, node: Apply, args: list[Value]) -> Value:
+    op, a, b = node.op, args[0], args[-1]
+    if instruction := _INSTRUCTIONS.get(op, _NONE)[_column(a.dtype)]:
+        for arg in args[1:]:
+            a = w.binary(instruction, a, arg)
+        return a
+    if intrinsic := _INTRINSICS.get(op, _NONE)[_column(a.dtype)]:
+        return w.intrinsic(intrinsic, *args)
+    match op:
+        case ops.SELECT:
+            return w.select(*args)
+        case ops.MIN | ops.MAX:
+            return _float_extremum(w, node, a, b)
+        case ops.FLOORDIV | ops.MOD if node.dtype is ir.INDEX:
+            return _divide_index(w, node, a, b)
+        case ops.DIV | ops.REM | ops.FLOORDIV | ops.MOD:
+            return _divide_integer(w, op, a, b)
+        case ops.SHL | ops.SHR:
+            return _shift(w, op, a, b)
+        case ops.NEG if a.dtype.is_float:
+            return w.define(f"fneg {a}", a.dtype, a.lanes)
+        case ops.NEG:
+            return w.binary("sub", _like(a, 0), a)
+        case ops.ABS:
+            return w.intrinsic("abs", a, literal(False, ir.BOOL)) if _is_signed(a.dtype) else a
+        case ops.NOT:
+            return w.binary("xor", a, _like(a, -1))
+        case ops.CAST:
+            return convert(w, a, node.dtype)
+        case ops.BITCAST:
+            return w.convert("bitcast", a, node.dtype)
+    return _call_libm(w, op.name, args)
+
+
+def _float_extremum(w: Writer, node: Apply, a: Value, b: Value) -> Value:
+    # A comparison and a select make one instruction, which lets a NaN in `a` through.
+    first, second = node.args
+    if isinstance(first, Const):
+        a, b, second = b, a, first
+    result = w.select(w.binary("fcmp ogt" if node.op is ops.MAX else "fcmp olt", b, a), b, a)
+    if isinstance(second, Const) and second.value == second.value:
+        return result
+    return w.select(w.binary("fcmp uno", b, b), b, result)
+
+
+def _divide_index(w: Writer, node: Apply, x: Value, d: Value) -> Value:
+    if node.args[1].lo < 1:
+        d = w.intrinsic("smax", d, _like(d, 1))
+    if node.args[0].lo >= 0:
+        return w.binary("udiv" if node.op is ops.FLOORDIV else "urem", x, d)
+    return _round_down(w, node.op, w.binary("sdiv", x, d), w.binary("srem", x, d), d)
+
+
+def _round_down(w: Writer, op: ir.Op, quotient: Value, remainder: Value, d: Value) -> Value:
+    """FLOORDIV or MOD, from the results of a division that truncates."""
+    opposite = w.binary("icmp slt", w.binary("xor", remainder, d), _like(d, 0))
+    overshot = w.binary("and", opposite, w.binary("icmp ne", remainder, _like(d, 0)))
+    if op is ops.MOD:
+        return w.select(overshot, w.binary("add", remainder, d), remainder)
+    return w.select(overshot, w.binary("sub", quotient, _like(d, 1)), quotient)
+
+
+def _divide_integer(w: Writer, op: ir.Op, x: Value, d: Value) -> Value:
+    # 0 and -1 would trap. Dividing by 1 instead, and multiplying by them, gives the defined result.
+    sign = "s" if _is_signed(x.dtype) else "u"
+    traps = w.binary("icmp eq", d, _like(d, 0))
+    if sign == "s":
+        traps = w.binary("or", traps, w.binary("icmp eq", d, _like(d, -1)))
+    safe = w.select(traps, _like(d, 1), d)
+    quotient = w.select(traps, w.binary("mul", x, d), w.binary(f"{sign}div", x, safe))
+    remainder = w.binary(f"{sign}rem", x, safe)
+    if sign == "s" and op in (ops.FLOORDIV, ops.MOD):
+        return _round_down(w, op, quotient, remainder, d)
+    return quotient if op in (ops.DIV, ops.FLOORDIV) else remainder
+
+
+def _shift(w: Writer, op: ir.Op, x: Value, count: Value) -> Value:
+    widest = _like(x, x.dtype.bits - 1)
+    if op is ops.SHR and _is_signed(x.dtype):
+        return w.binary("ashr", x, w.intrinsic("umin", count, widest))
+    shifted = w.binary("shl" if op is ops.SHL else "lshr", x, count)
+    return w.select(w.binary("icmp ule", count, widest), shifted, _like(x, 0))
+
+
+def convert(w: Writer, x: Value, dtype: DType) -> Value:
+    source = x.dtype
+    if dtype is ir.BOOL:
+        return w.binary("fcmp une" if source.is_float else "icmp ne", x, _like(x, 0))
+    if ir.HANDLE in (source, dtype):
+        return w.convert("inttoptr" if dtype is ir.HANDLE else "ptrtoint", x, dtype)
+    if source.is_float and dtype.is_float:
+        return w.convert("fpext" if dtype.bits > source.bits else "fptrunc", x, dtype)
+    if source.is_float:
+        name = "llvm.fptosi.sat" if _is_signed(dtype) else "llvm.fptoui.sat"
+        return w.call(
+            f"{name}.{mangle(dtype, x.lanes)}.{mangle(source, x.lanes)}", [x], dtype, x.lanes
+        )
+    if dtype.is_float:
+        return w.convert("sitofp" if _is_signed(source) else "uitofp", x, dtype)
+    if source is ir.BOOL or source.bits < dtype.bits:
+        return w.convert("sext" if _is_signed(source) else "zext", x, dtype)
+    return w.convert("trunc", x, dtype) if source.bits > dtype.bits else x._replace(dtype=dtype)
+
+
+def _call_libm(w: Writer, name: str, args: list[Value]) -> Value:
+    dtype, lanes = args[0].dtype, args[0].lanes
+    name += "f" if dtype is ir.FLOAT32 else ""
+    if not lanes:
+        return w.call(name, args, dtype)
+    results = [w.call(name, [w.extract(x, lane) for x in args], dtype) for lane in range(lanes)]
+    return w.assemble(results, lanes)
+
+
+def is_reducible(op: ir.Op) -> bool:
+    return op in _REDUCTIONS
+
+
+def reduce_lanes(w: Writer, op: ir.Op, start: Value, x: Value) -> Value:
+    """`start` combined with all lanes of `x`, in any order."""
+    name = _REDUCTIONS[op][_column(x.dtype)]
+    intrinsic = f"llvm.vector.reduce.{name}.{mangle(x.dtype, x.lanes)}"
+    if name in ("fadd", "fmul"):
+        return w.call(intrinsic, [start, x], x.dtype, flags="reassoc ")
+    if not x.dtype.is_float:
+        total = w.call(intrinsic, [x], x.dtype)
+        return (
+            w.binary(name, start, total)
+            if op in (ops.ADD, ops.MUL)
+            else w.intrinsic(name, start, total)
+        )
+    # One test for NaN at the end is much quicker than one in each step of the tree.
+    total = w.call(intrinsic, [x], x.dtype, flags="nnan ")
+    total = w.select(
+        w.binary("fcmp ogt" if op is ops.MAX else "fcmp olt", total, start), total, start
+    )
+    return w.select(any_lane(w, w.binary("fcmp uno", x, x)), _like(start, math.nan), total)
+
+
+def any_lane(w: Writer, mask: Value) -> Value:
+    return w.call(f"llvm.vector.reduce.or.{mangle(ir.BOOL, mask.lanes)}", [mask], ir.BOOL)

@@ -1,0 +1,72 @@
+"""The compiler: `compile` takes a model or a kernel, and gives native code that is ready to run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensmith import ir, runtime
+from tensmith.compiler.pipeline import STAGES, Pipeline, ShapeOverrides, TargetLike
+from tensmith.compiler.plugins import Backend, Frontend, resolve_target
+from tensmith.compiler.sources import resolve
+
+__all__ = [
+    "STAGES",
+    "Backend",
+    "Frontend",
+    "build",
+    "compile",
+    "inspect",
+    "resolve",
+    "resolve_target",
+]
+
+
+def compile(
+    source: object,
+    *,
+    shapes: ShapeOverrides | None = None,
+    example_inputs: tuple[Any, ...] | None = None,
+    target: TargetLike = "native",
+    threads: int | None = None,
+    precision: str = "float32",
+    tuning: object = None,
+) -> runtime.Model:
+    """Compiles a model and loads it.
+
+    source: a path, `hf://owner/repo/file`, an `onnx.ModelProto`, a graph or a loop-IR function.
+    shapes: input name to shape. A dimension is a size or a name; what is not pinned stays symbolic.
+    target: a name such as `native`, `x86-64-v3` or `aarch64`, or JSON that adjusts one.
+    threads: by default, one for each core that the process may use.
+    """
+    if example_inputs is not None:
+        raise ir.UnsupportedError(
+            "no installed frontend traces its source; pin shapes with `shapes`"
+        )
+    if tuning is not None:
+        raise ir.UnsupportedError("tuning records are not supported; leave `tuning` out")
+    threads = runtime.thread_count(threads)
+    return runtime.Model(build(source, shapes=shapes, target=target, precision=precision), threads)
+
+
+def build(
+    source: object,
+    *,
+    shapes: ShapeOverrides | None = None,
+    target: TargetLike = "native",
+    precision: str = "float32",
+) -> runtime.Artifact:
+    """Compiles without loading, so the target may be a CPU other than this one."""
+    if precision != "float32":
+        raise ir.UnsupportedError(f"the precision {precision!r} is not supported; use 'float32'")
+    return Pipeline(source, shapes, target).artifact()
+
+
+def inspect(
+    source: object,
+    stage: str,
+    *,
+    shapes: ShapeOverrides | None = None,
+    target: TargetLike = "native",
+) -> str:
+    """The model as text, at one of the `STAGES`."""
+    return Pipeline(source, shapes, target).dump(stage)

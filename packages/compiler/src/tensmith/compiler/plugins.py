@@ -1,0 +1,98 @@
+"""Frontends and targets, found through entry points and imported on first use."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+from typing import Any, Protocol
+
+from tensmith import ir, tir
+from tensmith.graph import Graph
+from tensmith.ir import Dim, Target
+
+Shapes = Mapping[str, tuple[int | str, ...]]
+
+
+class Frontend(Protocol):
+    """An object in the entry point group `tensmith.frontends`."""
+
+    description: str
+    """What it reads, for error messages."""
+
+    def accepts(self, source: object) -> bool: ...
+
+    def load(self, source: Any, shapes: Shapes) -> Graph: ...
+
+
+class Backend(Protocol):
+    """An object in the group `tensmith.targets`, under the name that is its targets' `kind`.
+
+    A module is lowered code in a form of the back end's own, which `str` can show.
+    """
+
+    def targets(self) -> dict[str, Target]: ...
+
+    def validate(self, target: Target) -> None: ...
+
+    def toolchain(self) -> str:
+        """Changes when code outside Tensmith would generate something else."""
+
+    def schedule(self, function: tir.Function, target: Target) -> tir.Function:
+        """Applies the default rules to the function's blocks."""
+
+    def workspace(self, kernel: tir.Function) -> tuple[Dim, Dim]:
+        """The bytes that a kernel needs for temporaries: once, and for each thread."""
+
+    def lower_kernel(self, kernel: tir.Function) -> Any:
+        """A function of the pool, the workspace, the failure flag, the buffers and the symbols."""
+
+    def lower_host(self, functions: list[tir.Function]) -> Any: ...
+
+    def lower_support(self) -> Any: ...
+
+    def emit_object(self, module: Any, target: Target) -> bytes: ...
+
+    def emit_text(self, module: Any, target: Target, *, assembly: bool) -> str: ...
+
+
+@functools.cache
+def _installed(group: str) -> dict[str, Any]:
+    return {entry.name: entry for entry in entry_points(group=f"tensmith.{group}")}
+
+
+def frontend_for(source: object, name: str) -> Frontend:
+    descriptions = []
+    for entry in _installed("frontends").values():
+        frontend: Frontend = entry.load()
+        if frontend.accepts(source):
+            return frontend
+        descriptions.append(frontend.description)
+    known = "; ".join(descriptions) or "none (pip install tensmith-frontend-onnx)"
+    raise ir.UnsupportedError(
+        f"{name} is not a kind of model that can be compiled. The installed frontends read: {known}"
+    )
+
+
+def backend_for(target: Target) -> Backend:
+    if target.kind not in (entries := _installed("targets")):
+        raise ir.UnsupportedError(f"no installed back end has targets of the kind {target.kind!r}")
+    backend: Backend = entries[target.kind].load()
+    return backend
+
+
+def resolve_target(description: Target | str | Mapping[str, Any]) -> Target:
+    """A checked target from a name or JSON."""
+    target = description if isinstance(description, Target) else Target.parse(description, _named)
+    backend_for(target).validate(target)
+    return target
+
+
+def _named(name: str) -> Target:
+    known: dict[str, Target] = {}
+    for entry in _installed("targets").values():
+        known |= entry.load().targets()
+        if name in known:
+            return known[name]
+    choices = ", ".join(known) or "none (pip install tensmith-targets-cpu)"
+    raise ir.UnsupportedError(f"there is no target {name!r}; the installed ones are {choices}")

@@ -1,0 +1,68 @@
+"""From what the user names to a graph."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from tensmith import ir
+from tensmith.compiler.plugins import Shapes, frontend_for
+from tensmith.graph import Graph
+
+_HUB = "hf://"
+
+
+def resolve(source: str | os.PathLike[str]) -> Path:
+    """The local file for a path or for `hf://owner/repository/file`, downloaded if need be."""
+    name = os.fspath(source)
+    if name[: len(_HUB)].lower() != _HUB:
+        return Path(name).expanduser()
+    parts = name[len(_HUB) :].split("/", 2)
+    if len(parts) < 3 or not all(parts):
+        raise ir.CompileError(f"{name} does not name a file; write hf://owner/repository/file")
+    import huggingface_hub  # slow to import
+
+    try:
+        return Path(huggingface_hub.hf_hub_download(f"{parts[0]}/{parts[1]}", parts[2]))
+    except Exception as error:  # the library passes on those of its HTTP client, too
+        cause = str(error).strip().splitlines()[0]
+        raise ir.CompileError(
+            f"cannot download {name}; check the name and the network. {cause}"
+        ) from None
+
+
+def _checked(shapes: Mapping[str, Iterable[int | str]]) -> Shapes:
+    def dimension(name: str, size: object) -> int | str:
+        if (
+            isinstance(size, numbers.Integral)
+            and not isinstance(size, bool)
+            and 0 <= int(size) < 2**48
+        ):
+            return int(size)
+        if isinstance(size, str) and size.strip():
+            return (
+                dimension(name, int(size)) if size.strip().lstrip("-").isdecimal() else size.strip()
+            )
+        raise ir.CompileError(
+            f"the shape of {name!r} holds {size!r}; a dimension is a size or a name"
+        )
+
+    for name, shape in shapes.items():
+        if isinstance(shape, str) or not isinstance(shape, Iterable):
+            raise ir.CompileError(
+                f"the shape of {name!r} must be a tuple, such as (1, 3, 224, 224)"
+            )
+    return {name: tuple(dimension(name, size) for size in shape) for name, shape in shapes.items()}
+
+
+def import_graph(source: object, shapes: Mapping[str, Iterable[int | str]]) -> Graph:
+    name = f"a {type(source).__name__}"
+    if isinstance(source, str | os.PathLike):
+        name, source = os.fspath(source), resolve(source)
+        if not source.exists():
+            raise ir.CompileError(f"{name} does not exist")
+        if source.suffix.lower() == ".tsm":
+            raise ir.CompileError(f"{name} is already compiled; open it with runtime.load()")
+    return frontend_for(source, name).load(source, _checked(shapes))

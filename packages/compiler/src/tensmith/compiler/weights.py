@@ -1,0 +1,48 @@
+"""Laying all constants out in one block, in the order in which they are read."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+
+import numpy as np
+
+from tensmith import graph, ir, runtime, te, tir
+from tensmith.compiler.kernels import Call, Packed
+from tensmith.graph import Value
+from tensmith.ir import Array
+
+Constant = Value | Packed
+
+
+def lay_out(calls: Iterable[Call]) -> tuple[dict[Constant, int], int]:
+    """The offset of each constant, and the size of the block."""
+    tensors = dict.fromkeys(tensor for call in calls for tensor in call.tensors)
+    constants = [x for x in tensors if isinstance(x, Packed) or x.data is not None]
+    sizes = [ir.estimate(graph.aligned(x.type.bytes)) for x in constants]
+    *offsets, total = itertools.accumulate(sizes, initial=0)
+    return dict(zip(constants, offsets, strict=True)), total
+
+
+def pack(offsets: dict[Constant, int], size: int) -> Array:
+    block = runtime.allocate(size)
+    for constant, offset in ir.tracked("Packing weights", list(offsets.items())):
+        array = _contents(constant)
+        np.ndarray(array.shape, array.dtype, block, offset)[...] = array
+    return block
+
+
+def _contents(constant: Constant) -> Array:
+    if isinstance(constant, Value):
+        assert constant.data is not None
+        return constant.data
+    pairs = zip(constant.kernel.original.buffers, constant.sources, strict=True)
+    arrays = {buffer: _contents(source) for buffer, source in pairs if source is not None}
+    blocks = {block.buffer: block for block in constant.kernel.scheduled.precomputed}
+
+    def operands(buffer: tir.Buffer) -> list[tir.Buffer]:
+        return [x for x in tir.buffers(blocks[buffer].value) if x in blocks]
+
+    for buffer in ir.postorder([constant.buffer], operands):
+        arrays[buffer] = te.evaluate_block(blocks[buffer], arrays)
+    return arrays[constant.buffer]

@@ -1,0 +1,166 @@
+"""Elementwise operators."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from tensmith import ir, topi
+from tensmith.frontends.onnx.converter import Context, converts, one_of
+from tensmith.frontends.onnx.tensors import element_type
+from tensmith.graph import Operator, Value
+
+_LARGEST_EXPANDED_POWER = 8
+
+_DIRECT: dict[str, Operator] = {
+    "Abs": topi.absolute,
+    "Add": topi.add,
+    "And": topi.bitwise_and,
+    "BitwiseAnd": topi.bitwise_and,
+    "BitwiseNot": topi.bitwise_not,
+    "BitwiseOr": topi.bitwise_or,
+    "BitwiseXor": topi.bitwise_xor,
+    "Ceil": topi.ceil,
+    "Cos": topi.cos,
+    "Div": topi.divide,
+    "Equal": topi.equal,
+    "Erf": topi.erf,
+    "Exp": topi.exp,
+    "Floor": topi.floor,
+    "IsNaN": topi.is_nan,
+    "Less": topi.less,
+    "LessOrEqual": topi.less_equal,
+    "Log": topi.log,
+    "Mul": topi.multiply,
+    "Neg": topi.negative,
+    "Not": topi.bitwise_not,
+    "Or": topi.bitwise_or,
+    "PRelu": topi.leaky_relu,
+    "Reciprocal": topi.reciprocal,
+    "Relu": topi.relu,
+    "Round": topi.rint,
+    "Sigmoid": topi.sigmoid,
+    "Sign": topi.sign,
+    "Sin": topi.sin,
+    "Sqrt": topi.sqrt,
+    "Sub": topi.subtract,
+    "Tanh": topi.tanh,
+    "Where": topi.where,
+    "Xor": topi.bitwise_xor,
+}
+
+
+def _direct(op: Operator, c: Context, *inputs: Value) -> Value:
+    return c(op, *inputs)
+
+
+def _swapped(op: Operator, c: Context, a: Value, b: Value) -> Value:
+    return c(op, b, a)
+
+
+def _folded(op: Operator, c: Context, *inputs: Value) -> Value:
+    return functools.reduce(functools.partial(c, op), inputs)
+
+
+for _how, _table in (
+    (_direct, _DIRECT),
+    (_swapped, {"Greater": topi.less, "GreaterOrEqual": topi.less_equal}),
+    (_folded, {"Sum": topi.add, "Max": topi.maximum, "Min": topi.minimum}),
+):
+    for _name, _op in _table.items():
+        converts(_name)(functools.partial(_how, _op))
+
+
+@converts("Mean")
+def mean(c: Context, *inputs: Value) -> Value:
+    return c(topi.divide, _folded(topi.add, c, *inputs), len(inputs))
+
+
+@converts("Identity")
+def identity(c: Context, x: Value) -> Value:
+    return x
+
+
+@converts("Cast")
+def cast(c: Context, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    """`saturate` and `round_mode` concern only the 8-bit floats."""
+    return c.cast(x, element_type(to))
+
+
+@converts("CastLike")
+def cast_like(
+    c: Context, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up"
+) -> Value:
+    return c.cast(x, like.dtype)
+
+
+@converts("Mod")
+def mod(c: Context, a: Value, b: Value, *, fmod: int = 0) -> Value:
+    if a.dtype.is_float and not fmod:
+        raise ir.UnsupportedError("Mod of floats with fmod=0")
+    return c(topi.fmod if fmod else topi.mod, a, b)
+
+
+@converts("BitShift")
+def bit_shift(c: Context, x: Value, count: Value, *, direction: str) -> Value:
+    left = one_of(direction, "BitShift with direction", "LEFT", "RIGHT") == "LEFT"
+    return c(topi.left_shift if left else topi.right_shift, x, count)
+
+
+@converts("Pow")
+def power(c: Context, x: Value, y: Value) -> Value:
+    if y.data is not None and y.data.size == 1 and y.ndim <= x.ndim:
+        exponent = y.data.item()
+        if exponent in range(1, _LARGEST_EXPANDED_POWER + 1 if x.dtype.is_float else 64):
+            return c(topi.integer_power, x, exponent=int(exponent))
+    if x.dtype is y.dtype and x.dtype.is_float:
+        return c(topi.power, x, y)
+    if x.dtype is ir.INT64 and not y.dtype.is_float:
+        raise ir.UnsupportedError("Pow of int64 with an exponent that is not a small constant")
+    return c.cast(c(topi.power, c.cast(x, ir.FLOAT64), c.cast(y, ir.FLOAT64)), x.dtype)
+
+
+@converts("Clip")
+def clip(
+    c: Context, x: Value, min: Value | float | None = None, max: Value | float | None = None
+) -> Value:
+    """The limits were attributes before opset 11, and then defaulted to the finite extremes."""
+    if c.opset < 11:
+        largest = float(np.finfo(np.float32).max)
+        min, max = -largest if min is None else min, largest if max is None else max
+    x = x if min is None else c(topi.maximum, x, min)
+    return x if max is None else c(topi.minimum, x, max)
+
+
+@converts("IsInf")
+def is_infinite(
+    c: Context, x: Value, *, detect_negative: int = 1, detect_positive: int = 1
+) -> Value:
+    return c(topi.is_infinite, x, positive=bool(detect_positive), negative=bool(detect_negative))
+
+
+@converts("Gelu")
+def gelu(c: Context, x: Value, *, approximate: str = "none") -> Value:
+    kind = one_of(approximate, "Gelu with approximate", "none", "tanh")
+    return c(topi.gelu, x, approximate=kind == "tanh")
+
+
+@converts("LeakyRelu")
+def leaky_relu(c: Context, x: Value, *, alpha: float = 0.01) -> Value:
+    return c(topi.leaky_relu, x, alpha)
+
+
+@converts("HardSigmoid")
+def hard_sigmoid(c: Context, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return c(topi.hard_sigmoid, x, alpha=alpha, beta=beta)
+
+
+@converts("HardSwish")
+def hard_swish(c: Context, x: Value) -> Value:
+    return c(topi.multiply, x, c(topi.hard_sigmoid, x))
+
+
+@converts("Swish")
+def swish(c: Context, x: Value, *, alpha: float = 1.0) -> Value:
+    return c(topi.multiply, x, c(topi.sigmoid, c(topi.multiply, x, alpha)))

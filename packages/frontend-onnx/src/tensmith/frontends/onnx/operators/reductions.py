@@ -1,0 +1,79 @@
+"""Reductions over axes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from tensmith import ir, topi
+from tensmith.frontends.onnx.converter import Context, converts, numbers
+from tensmith.graph import Operator, Value
+
+
+def _reduce(
+    steps: tuple[Operator | None, Operator, Operator | None],
+    c: Context,
+    x: Value,
+    axes: Value | Sequence[int] | None = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Value:
+    before, reduction, after = steps
+    chosen = () if axes is None else numbers(axes, "a list of axes")
+    y = x if before is None else c(before, x, x) if before is topi.multiply else c(before, x)
+    y = c(
+        reduction,
+        y,
+        axes=chosen if chosen or noop_with_empty_axes else None,
+        keepdims=bool(keepdims),
+    )
+    if after is not None:
+        y = c.cast(c(after, y if y.dtype.is_float else c.cast(y, ir.FLOAT64)), x.dtype)
+    return y
+
+
+for _name, _steps in {
+    "ReduceL1": (topi.absolute, topi.reduce_sum, None),
+    "ReduceL2": (topi.multiply, topi.reduce_sum, topi.sqrt),
+    "ReduceLogSum": (None, topi.reduce_sum, topi.log),
+    "ReduceLogSumExp": (None, topi.log_sum_exp, None),
+    "ReduceMax": (None, topi.reduce_max, None),
+    "ReduceMean": (None, topi.reduce_mean, None),
+    "ReduceMin": (None, topi.reduce_min, None),
+    "ReduceProd": (None, topi.reduce_prod, None),
+    "ReduceSum": (None, topi.reduce_sum, None),
+    "ReduceSumSquare": (topi.multiply, topi.reduce_sum, None),
+}.items():
+    converts(_name)(functools.partial(_reduce, _steps))
+
+
+def _arg_extremum(
+    largest: bool,
+    c: Context,
+    x: Value,
+    *,
+    axis: int = 0,
+    keepdims: int = 1,
+    select_last_index: int = 0,
+) -> Value:
+    last = bool(select_last_index)
+    return c(topi.arg_extremum, x, axis=axis, largest=largest, last=last, keepdims=bool(keepdims))
+
+
+def _global_pool(op: Operator, c: Context, x: Value) -> Value:
+    return c(op, x, axes=tuple(range(2, x.ndim)), keepdims=True)
+
+
+def _softmax(op: Operator, c: Context, x: Value, *, axis: int | None = None) -> Value:
+    """Before opset 13, it works on all the axes from `axis` on."""
+    first = topi.resolve_axis((-1 if c.opset >= 13 else 1) if axis is None else axis, x.ndim)
+    return c(op, x, axes=(first,) if c.opset >= 13 else tuple(range(first, x.ndim)))
+
+
+converts("ArgMax")(functools.partial(_arg_extremum, True))
+converts("ArgMin")(functools.partial(_arg_extremum, False))
+converts("GlobalAveragePool")(functools.partial(_global_pool, topi.reduce_mean))
+converts("GlobalMaxPool")(functools.partial(_global_pool, topi.reduce_max))
+converts("Softmax")(functools.partial(_softmax, topi.softmax))
+converts("LogSoftmax")(functools.partial(_softmax, topi.log_softmax))

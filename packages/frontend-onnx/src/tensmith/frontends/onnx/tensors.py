@@ -1,0 +1,33 @@
+"""ONNX's element types and stored tensors."""
+
+from __future__ import annotations
+
+import onnx
+from onnx import TensorProto
+from tensmith import ir
+
+_COMPILED = (
+    "BOOL",
+    "FLOAT",
+    "DOUBLE",
+    *(f"{u}INT{bits}" for u in ("", "U") for bits in (8, 16, 32, 64)),
+)
+_NAMES = {code: name for name, code in TensorProto.DataType.items()}
+
+
+def element_type(code: int) -> ir.DType:
+    if (name := _NAMES.get(code, str(code))) not in _COMPILED:
+        raise ir.UnsupportedError(f"the element type {name.lower()}")
+    return ir.as_dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+
+
+def array(tensor: TensorProto) -> ir.Array:
+    element_type(tensor.data_type)
+    if tensor.data_location == TensorProto.EXTERNAL:
+        raise ir.CompileError(
+            f"the data of {tensor.name!r} is in another file; compile the model by its path"
+        )
+    try:
+        return onnx.numpy_helper.to_array(tensor)
+    except ValueError as error:
+        raise ir.CompileError(f"the data of {tensor.name!r} is damaged: {error}") from None

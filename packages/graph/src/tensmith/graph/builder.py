@@ -1,0 +1,108 @@
+"""Making graphs. Types are inferred, constants folded and repeats shared as nodes are added."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tensmith import ir, topi
+from tensmith.graph import folding
+from tensmith.graph.core import Graph, Operator, Value
+from tensmith.graph.definition import attribute_key, define
+from tensmith.ir import Const, Dim, DTypeLike, Expr, Guard, Span, TensorType
+
+_LARGEST_SHARED_CONSTANT = 1024
+
+
+class Builder:
+    """Builds a graph. New nodes, and errors about them, are attributed to `span`.
+
+    >>> b = Builder()
+    >>> x = b.input("x", (ir.Symbol("n"), 4))
+    >>> graph = b.finish({"y": b.apply(topi.softmax, x, axes=(1,))})
+    """
+
+    def __init__(self, like: Graph | None = None) -> None:
+        self.span = Span("value")
+        self._inputs = list(like.inputs) if like else []
+        self._guards = dict(like.guards) if like else {}
+        self._known: dict[Hashable, Value] = {}
+
+    def input(self, name: str, shape: Iterable[Dim], dtype: DTypeLike = "float32") -> Value:
+        self._inputs.append(Value(TensorType(ir.as_shape(shape), ir.as_dtype(dtype)), Span(name)))
+        return self._inputs[-1]
+
+    def constant(self, data: npt.ArrayLike, dtype: DTypeLike | None = None) -> Value:
+        """A constant. An array is kept without a copy, so it must not change afterwards."""
+        array = np.asarray(data, None if dtype is None else ir.as_dtype(dtype).numpy)
+        value = Value(TensorType(array.shape, ir.as_dtype(array.dtype)), self.span, data=array)
+        if array.size > _LARGEST_SHARED_CONSTANT:
+            return value
+        return self._known.setdefault((value.type, array.tobytes()), value)
+
+    def literal(self, elements: Iterable[Expr], shape: ir.Shape, dtype: ir.DType) -> Value:
+        """A small tensor whose elements may depend on symbolic sizes."""
+        items = tuple(ir.cast(x, dtype) for x in elements)
+        numbers = [x.value for x in items if isinstance(x, Const)]
+        if len(numbers) == len(items):
+            return self.constant(np.array(numbers, dtype.numpy).reshape(shape))
+        attributes = {"shape": shape, "elements": items}
+        value = Value(TensorType(shape, dtype), self.span, topi.literal, (), attributes)
+        return self._known.setdefault((topi.literal, (), attribute_key(attributes)), value)
+
+    def require(self, guards: Iterable[Guard]) -> None:
+        for guard in guards:
+            self._guards.setdefault(guard.condition, (guard, self.span))
+
+    def apply(self, op: Operator, *inputs: Value, **attributes: Any) -> Value:
+        key = (op, inputs, attribute_key(attributes))
+        if key not in self._known:
+            self._known[key] = self._make(op, inputs, attributes)
+        return self._known[key]
+
+    def _make(self, op: Operator, inputs: tuple[Value, ...], attributes: dict[str, Any]) -> Value:
+        definition = define(op, tuple([x.type for x in inputs]), attributes)
+        result = definition.result.type
+        for stage in definition.stages:
+            self.require(stage.guards)
+        if (data := folding.fold_constants(definition, inputs)) is not None:
+            return self.constant(data)
+        if (items := folding.fold_symbolically(definition, inputs)) is not None:
+            return self.literal(items, result.shape, result.dtype)
+        return Value(result, self.span, op, inputs, attributes)
+
+    def finish(self, outputs: Mapping[str, Value] | Iterable[tuple[str, Value]]) -> Graph:
+        pairs = outputs.items() if isinstance(outputs, Mapping) else outputs
+        return Graph(tuple(self._inputs), tuple(pairs), self._guards)
+
+
+class Rewriter(Builder):
+    """A builder that is replaying a graph, and knows how often each new value is read."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self.uses: Counter[Value] = Counter()
+
+    def is_shared(self, value: Value) -> bool:
+        return self.uses[value] > 1
+
+    def again(self, node: Value, *inputs: Value, **changes: Any) -> Value:
+        """The operator of `node` on other inputs, with some attributes changed."""
+        assert node.op is not None
+        return self.apply(node.op, *inputs, **{**node.attributes, **changes})
+
+
+def rewrite(graph: Graph, rule: Callable[[Rewriter, Value], Value | None]) -> Graph:
+    """Offers each node, over its rewritten inputs, to `rule`, which may give a replacement."""
+    b = Rewriter(graph)
+    new: dict[Value, Value] = {}
+    for old in graph.nodes:
+        b.span = old.span
+        node = b.again(old, *[new.get(x, x) for x in old.inputs])
+        new[old] = (rule(b, node) if node.op is not None else None) or node
+        b.uses[new[old]] += len(graph.users[old])
+    return b.finish((name, new.get(value, value)) for name, value in graph.outputs)

@@ -1,0 +1,116 @@
+"""What follows from an operator's definition: its result type, its guards and its fusion class."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tensmith import ir, te, tir
+from tensmith.graph.core import Operator, Value
+from tensmith.ir import TensorType, ops
+
+
+class Kind(enum.IntEnum):
+    """How an operator's result depends on its operands, from the easiest to fuse to the hardest."""
+
+    RESHAPE = enum.auto()
+    """The same bytes."""
+    VIEW = enum.auto()
+    """Each element is a copy of one element, or is a literal."""
+    ELEMENTWISE = enum.auto()
+    """Each element depends on the operands' elements at the same index, after broadcasting."""
+    INJECTIVE = enum.auto()
+    """Each element depends on a few elements anywhere."""
+    REDUCTION = enum.auto()
+    """Whole axes are combined."""
+    STENCIL = enum.auto()
+    """Windows are combined."""
+    CONTRACTION = enum.auto()
+    """Products of two tensors are summed."""
+
+
+@dataclass(frozen=True)
+class Definition:
+    """An operator applied to placeholders of some types."""
+
+    operands: tuple[te.Tensor, ...]
+    result: te.Tensor
+
+    @functools.cached_property
+    def stages(self) -> list[te.Tensor]:
+        return [tensor for tensor in te.dependencies([self.result]) if tensor.body is not None]
+
+    @functools.cached_property
+    def kind(self) -> Kind:
+        kinds = [_classify(tensor) for tensor in self.stages]
+        return max(kinds, default=Kind.RESHAPE)
+
+
+def _classify(tensor: te.Tensor) -> Kind:
+    body = tensor.body
+    assert body is not None
+    loads = ir.find(tir.Load, body)
+    for reduction in ir.find(tir.Reduce, body):
+        factors = ir.find(tir.Load, reduction.term)
+        if ir.is_op(reduction.term, ops.MUL) and len({load.buffer for load in factors}) > 1:
+            return Kind.CONTRACTION
+        indices = [i for load in factors for i in load.args]
+        is_whole = all(isinstance(i, ir.Var | ir.Const) for i in indices)
+        return Kind.REDUCTION if is_whole else Kind.STENCIL
+    if loads == [body]:
+        same_size = loads[0].buffer.type.size == tensor.type.size
+        in_order = loads[0].position is tensor[tensor.axes].position
+        return Kind.RESHAPE if same_size and in_order else Kind.VIEW
+    if isinstance(body, ir.Const):
+        return Kind.VIEW
+    for load in loads:
+        aligned = zip(
+            reversed(load.args), reversed(load.buffer.shape), reversed(tensor.axes), strict=False
+        )
+        if load.buffer.ndim > tensor.ndim or any(
+            i is not axis and size != 1 for i, size, axis in aligned
+        ):
+            return Kind.INJECTIVE
+    return Kind.ELEMENTWISE
+
+
+def attribute_key(attributes: Mapping[str, Any]) -> Hashable:
+    """Equal only for the same attributes: 1, 1.0 and True differ, and so do the two zeros."""
+    return tuple(
+        (name, value, repr(value) if isinstance(value, int | float) else "")
+        for name, value in sorted(attributes.items())
+    )
+
+
+def define(
+    op: Operator, types: tuple[TensorType, ...], attributes: Mapping[str, Any]
+) -> Definition:
+    return _define(op, types, attribute_key(attributes))
+
+
+@functools.lru_cache(maxsize=4096)
+def _define(op: Operator, types: tuple[TensorType, ...], key: Any) -> Definition:
+    operands = tuple(te.placeholder(t.shape, t.dtype) for t in types)
+    return Definition(operands, op(*operands, **{name: value for name, value, _ in key}))
+
+
+def definition_of(node: Value) -> Definition:
+    assert node.op is not None
+    return define(node.op, tuple([x.type for x in node.inputs]), node.attributes)
+
+
+def kind_of(node: Value) -> Kind:
+    return definition_of(node).kind
+
+
+def permutes_rows(view: Value) -> bool:
+    """Whether a view only reorders axes, and leaves the last one where it is."""
+    result = definition_of(view).result
+    if not isinstance(result.body, tir.Load) or result.body.buffer.type.size != result.type.size:
+        return False
+    indices = [i for i in result.body.args if not isinstance(i, ir.Const)]
+    axes = [axis for axis in result.axes if axis.hi > 0]
+    return set(indices) == set(axes) and indices[-1:] == axes[-1:]

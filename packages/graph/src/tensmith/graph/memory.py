@@ -1,0 +1,59 @@
+"""Placing intermediate tensors in one arena."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from tensmith import ir
+from tensmith.ir import Dim
+
+_K = TypeVar("_K", bound=Hashable)
+
+ALIGNMENT = 64
+_MOST_SLOTS_CONSIDERED = 32
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryPlan(Generic[_K]):
+    offsets: dict[_K, Dim]
+    size: Dim
+
+
+def aligned(size: Dim) -> Dim:
+    return ir.as_dim(ir.ceildiv(size, ALIGNMENT) * ALIGNMENT)
+
+
+def plan_memory(steps: Sequence[Sequence[_K]], sizes: Mapping[_K, Dim]) -> MemoryPlan[_K]:
+    """Offsets for the tensors in `sizes`, given which of them each step uses.
+
+    A tensor lives from its first use to its last. Those whose lives do not overlap may share a
+    slot, which is as large as the largest of them, so the plan holds for all symbolic sizes.
+    """
+    last_use = {key: at for at, step in enumerate(steps) for key in step}
+    capacities: list[Dim] = []
+    slots: dict[_K, int] = {}
+    free: list[int] = []
+    for at, step in enumerate(steps):
+        used = [key for key in dict.fromkeys(step) if key in sizes]
+        for key in used:
+            if key not in slots:
+                slots[key] = _take_slot(free, capacities, aligned(sizes[key]))
+        free += [slots[key] for key in used if last_use[key] == at]
+    starts = list(itertools.accumulate(capacities, initial=0))
+    return MemoryPlan({key: starts[slot] for key, slot in slots.items()}, ir.as_dim(starts[-1]))
+
+
+def _take_slot(free: list[int], capacities: list[Dim], size: Dim) -> int:
+    """The free slot that must grow least; of those, the last freed, which is likely still cached."""
+    if not free:
+        capacities.append(size)
+        return len(capacities) - 1
+    needed = ir.estimate(size)
+    recent = reversed(free[-_MOST_SLOTS_CONSIDERED:])
+    slot = min(recent, key=lambda slot: max(needed - ir.estimate(capacities[slot]), 0))
+    free.remove(slot)
+    capacities[slot] = ir.as_dim(ir.maximum(capacities[slot], size))
+    return slot

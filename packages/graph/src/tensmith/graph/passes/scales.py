@@ -1,0 +1,56 @@
+"""Folding batch norm, and any other scale and shift per channel, into weights and one bias."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensmith import ir, topi
+from tensmith.graph.builder import Rewriter, rewrite
+from tensmith.graph.core import Graph, Operator, Value
+
+
+def fold_scales(graph: Graph, context: ir.PassContext) -> Graph:
+    return rewrite(graph, _fold)
+
+
+def _per_channel(node: Value, op: Operator) -> tuple[Value, Value] | None:
+    """If `node` is `op` of a tensor and a finite constant for each of its channels, those two."""
+    if node.op is op and node.dtype.is_float:
+        for x, c in (node.inputs, node.inputs[::-1]):
+            fits = (
+                x.shape == node.shape and c.ndim > 0 and c.type.size == c.shape[-1] == x.shape[-1]
+            )
+            if fits and c.data is not None and np.isfinite(c.data).all():
+                return x, c
+    return None
+
+
+def _linear_part(b: Rewriter, x: Value) -> tuple[Value, Value | None] | None:
+    """The layer with constant weights and the bias that make up `x`, if nothing else reads them."""
+    layer, bias = _per_channel(x, topi.add) or (x, None)
+    has_weights = layer.op is topi.convolution or (
+        layer.op is topi.matmul and layer.inputs[1].ndim == 2
+    )
+    if not has_weights or layer.inputs[1].data is None or b.is_shared(layer) or b.is_shared(x):
+        return None
+    return layer, bias
+
+
+def _fold(b: Rewriter, node: Value) -> Value | None:
+    if (shift := _per_channel(node, topi.add)) and (linear := _linear_part(b, shift[0])):
+        layer, bias = linear
+        return None if bias is None else b.apply(topi.add, layer, b.apply(topi.add, bias, shift[1]))
+    if (scaling := _per_channel(node, topi.multiply)) and (linear := _linear_part(b, scaling[0])):
+        (layer, bias), scale = linear, scaling[1]
+        x, weights = layer.inputs
+        trailing = weights.ndim - 1 if layer.op is topi.convolution else 0
+        aligned = b.apply(topi.reshape, scale, shape=(scale.type.size, *[1] * trailing))
+        weights = b.apply(topi.multiply, weights, aligned)
+        if weights.data is not None and np.isfinite(weights.data).all():
+            layer = b.again(layer, x, weights)
+            return (
+                layer
+                if bias is None
+                else b.apply(topi.add, layer, b.apply(topi.multiply, bias, scale))
+            )
+    return None

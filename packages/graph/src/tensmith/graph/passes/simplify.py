@@ -1,0 +1,45 @@
+"""Local rewrites that change no bit of any result."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensmith import ir, topi
+from tensmith.graph.builder import Builder, Rewriter, rewrite
+from tensmith.graph.core import Graph, Value
+from tensmith.graph.definition import Kind, kind_of
+
+
+def simplify(graph: Graph, context: ir.PassContext) -> Graph:
+    """Merges reshapes, and shrinks constants that repeat along an axis."""
+    return rewrite(graph, _simplify)
+
+
+def _simplify(b: Rewriter, node: Value) -> Value | None:
+    kind = kind_of(node)
+    if kind is Kind.RESHAPE:
+        source = next(x for x in node.inputs if x.type.size == node.type.size)
+        if source.op is topi.reshape:
+            source = source.inputs[0]
+        if source.shape == node.shape:
+            return source
+        # A transpose of unit axes stays one, since it may yet cancel against its inverse.
+        return (
+            None if node.op is topi.transpose else b.apply(topi.reshape, source, shape=node.shape)
+        )
+    if kind is Kind.ELEMENTWISE and any(
+        x.shape == node.shape and x.data is None for x in node.inputs
+    ):
+        return b.again(node, *[_without_repeats(b, x) for x in node.inputs])
+    return None
+
+
+def _without_repeats(b: Builder, value: Value) -> Value:
+    if value.data is None or value.data.size <= 1:
+        return value
+    bits = value.data.view(f"u{value.dtype.bytes}")
+    for axis in range(bits.ndim):
+        first = bits[(slice(None),) * axis + (slice(1),)]
+        if np.all(bits == first):
+            bits = first
+    return value if bits.shape == value.shape else b.constant(bits.view(value.data.dtype))

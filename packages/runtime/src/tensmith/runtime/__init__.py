@@ -1,0 +1,24 @@
+"""Loading and running compiled models. It needs no other part of Tensmith."""
+
+from tensmith.runtime.artifact import FORMAT_VERSION, Artifact, KernelInfo, TensorSpec, read
+from tensmith.runtime.errors import FormatError, InputError, ModelError
+from tensmith.runtime.files import atomic_write
+from tensmith.runtime.memory import allocate
+from tensmith.runtime.model import KernelTime, Model, load, thread_count
+
+__all__ = [
+    "FORMAT_VERSION",
+    "Artifact",
+    "FormatError",
+    "InputError",
+    "KernelInfo",
+    "KernelTime",
+    "Model",
+    "ModelError",
+    "TensorSpec",
+    "allocate",
+    "atomic_write",
+    "load",
+    "read",
+    "thread_count",
+]

@@ -1,0 +1,36 @@
+"""Memory for weights and arenas."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+Bytes = npt.NDArray[np.uint8]
+
+_HUGE_PAGE = 2 << 20
+_DATA_FIELD = object.__basicsize__  # NumPy's C ABI puts an array's data pointer after the header
+
+
+def allocate(size: int) -> Bytes:
+    """Zeroed, page-aligned memory. If large, it is in huge pages, which spare the TLB."""
+    slack = _HUGE_PAGE if size >= _HUGE_PAGE // 2 else 0
+    try:
+        region = mmap.mmap(-1, max(size, 1) + 2 * slack, flags=mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):
+        raise MemoryError(f"cannot allocate {size:,} bytes for the model") from None
+    if slack and hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):  # a kernel may be built without them
+            region.madvise(mmap.MADV_HUGEPAGE)
+    whole = np.frombuffer(region, np.uint8)
+    start = -address(whole) % slack if slack else 0
+    return whole[start : start + size]
+
+
+def address(array: npt.NDArray[Any], word_at: Any = ctypes.c_int64.from_address) -> int:
+    """`array.ctypes.data`, in a tenth of the time, which matters to a small model."""
+    return word_at(id(array) + _DATA_FIELD).value  # type: ignore[no-any-return]

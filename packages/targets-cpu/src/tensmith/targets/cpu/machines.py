@@ -1,0 +1,88 @@
+"""The CPUs that can be named as targets, and the one that this process runs on."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+import re
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from tensmith import ir
+from tensmith.ir import Target
+
+_X86_V2 = ("sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")
+_X86_V3 = (*_X86_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2")
+_X86_V4 = (*_X86_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_FEATURES = {"x86_64": _X86_V4, "aarch64": ("neon",)}
+
+
+def _preset(name: str, architecture: str, features: tuple[str, ...], **fields: int) -> Target:
+    host = llvm.get_process_triple().replace("arm64", "aarch64")
+    triple = host if host.startswith(architecture) else f"{architecture}-unknown-linux-gnu"
+    return Target(name, "cpu", triple, "generic", features, **fields)
+
+
+@functools.cache
+def presets() -> dict[str, Target]:
+    """Within an architecture, each has all the features of those before it."""
+    targets = [
+        _preset("x86-64", "x86_64", ("sse2",), vector_bytes=16, vector_registers=16),
+        _preset("x86-64-v2", "x86_64", _X86_V2, vector_bytes=16, vector_registers=16),
+        _preset("x86-64-v3", "x86_64", _X86_V3, vector_bytes=32, vector_registers=16),
+        _preset(
+            "x86-64-v4", "x86_64", _X86_V4, vector_bytes=64, vector_registers=32, l2_bytes=1 << 20
+        ),
+        _preset("aarch64", "aarch64", ("neon",), vector_bytes=16, vector_registers=32),
+    ]
+    return {target.name: target for target in targets}
+
+
+@functools.cache
+def native() -> Target:
+    """The best preset that this CPU can run, fitted to its cores and caches."""
+    architecture = llvm.get_process_triple().replace("arm64", "aarch64").partition("-")[0]
+    present = {name for name, on in llvm.get_host_cpu_features().items() if on} | {"neon"}
+    usable = [
+        target
+        for target in presets().values()
+        if target.triple.startswith(architecture) and present.issuperset(target.features)
+    ]
+    if not usable:
+        raise ir.UnsupportedError(f"{architecture} CPUs are not supported; x86-64 and AArch64 are")
+    best = usable[-1]
+    return dataclasses.replace(
+        best,
+        cpu=llvm.get_host_cpu_name(),
+        cores=os.cpu_count() or 1,
+        l1_bytes=_cache_bytes(1) or best.l1_bytes,
+        l2_bytes=_cache_bytes(2) or best.l2_bytes,
+    )
+
+
+def _cache_bytes(level: int) -> int | None:
+    for entry in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")):
+        facts = [(entry.parent / name).read_text().strip() for name in ("level", "type", "size")]
+        if facts[0] == str(level) and facts[1] != "Instruction":
+            return int(facts[2].removesuffix("K")) << 10
+    return None
+
+
+def validate(target: Target) -> None:
+    """Refuses what would make LLVM abort the process, or the schedule rules fail."""
+    architecture = target.triple.partition("-")[0]
+    known = _FEATURES.get(architecture, ())
+    faults = {
+        f"the triple must start with {' or '.join(_FEATURES)}": not known,
+        "the triple and the CPU name may hold only letters, digits and . _ -": not re.fullmatch(
+            r"[\w.-]+", target.triple + target.cpu, re.ASCII
+        ),
+        f"the features must be among {', '.join(known)}": not set(target.features) <= set(known),
+        "vector_bytes must be 16, 32 or 64": target.vector_bytes not in (16, 32, 64),
+        "vector_registers must be from 8 to 64": not 8 <= target.vector_registers <= 64,
+    }
+    for complaint, present in faults.items():
+        if present:
+            raise ir.CompileError(f"the target {target.name!r} is not valid: {complaint}")

@@ -1,0 +1,114 @@
+"""The default schedule: a rule for each stage, chosen by its structure."""
+
+from __future__ import annotations
+
+import math
+
+from tensmith import ir, tir
+from tensmith.ir import Target, Var
+from tensmith.targets.cpu.rules import pointwise
+from tensmith.targets.cpu.rules.contraction import Contraction, pack, schedule_contraction
+from tensmith.targets.cpu.rules.inlining import inline_stages
+from tensmith.targets.cpu.rules.structure import hoist_unit_loops, trips
+from tensmith.targets.cpu.rules.tiling import Tiling, choose_tiling
+from tensmith.targets.cpu.rules.transformed import periods, schedule_transformed
+from tensmith.tir import Schedule, Stage
+
+_MOST_RECOMPUTATION = 1.7
+_LARGE = 1024  # for a symbolic size, where guessing too low would repeat work without bound
+
+
+def default_schedule(function: tir.Function, target: Target) -> Schedule:
+    return _Scheduler(Schedule(function), target).run()
+
+
+class _Scheduler:
+    def __init__(self, schedule: Schedule, target: Target) -> None:
+        self.schedule, self.target = schedule, target
+        self.contractions: dict[Stage, tuple[Contraction, Tiling]] = {}
+        self.hosts: dict[Stage, list[Var]] = {}
+
+    def run(self) -> Schedule:
+        schedule = self.schedule
+        inline_stages(schedule)
+        for stage in schedule.stages:
+            if schedule.can_precompute(stage):
+                schedule.precompute(stage)
+        for stage in schedule.stages:
+            self._lay_out_operands(stage)
+        inline_stages(schedule)  # what fed an operand may now feed only its packing
+        for stage in reversed(schedule.stages):
+            self._place(stage)
+            self.hosts[stage] = self._shape(stage)
+        return schedule
+
+    def _producers(self, stage: Stage) -> list[Stage]:
+        return [other for other in self.schedule.stages if stage.reads(other.buffer)]
+
+    def _tiled_reader(self, products: Stage) -> tuple[Stage, dict[Var, int]] | None:
+        """The stage that assembles its result from transforms of these products, if any does."""
+        for transform in self.schedule.consumers(products):
+            for reader in self.schedule.consumers(transform):
+                if sizes := periods(reader, transform):
+                    return reader, sizes
+        return None
+
+    def _lay_out_operands(self, stage: Stage) -> None:
+        if (roles := Contraction.find(stage)) is not None:
+            problem = roles.problem(stage)
+            tiling = choose_tiling(
+                problem,
+                self.target,
+                fed=any(other.buffer in roles.scalar.free for other in self._producers(stage)),
+                stacked=problem.batch if self._tiled_reader(stage) else 1,
+            )
+            self.contractions[stage] = roles, tiling
+            pack(self.schedule, stage, roles, tiling)
+        else:
+            pointwise.pack_constants(self.schedule, stage)
+
+    def _place(self, stage: Stage) -> None:
+        """Computes a stage as deep in its readers' loops as it can go without repeating work."""
+        readers = self.schedule.consumers(stage)
+        if not readers or not self.schedule.is_private(stage):
+            return
+        offered = [
+            (owner, var) for owner, var in readers[-1].enclosing() if var in self.hosts[owner]
+        ]
+        offered += [(readers[-1], var) for var in self.hosts[readers[-1]]]
+        for owner, loop in reversed(offered):
+            region = self.schedule.region(stage, owner, loop)
+            if region is not None and self._is_good_place(stage, owner, loop, region):
+                self.schedule.compute_at(stage, owner, loop)
+                return
+
+    def _is_good_place(
+        self, stage: Stage, owner: Stage, loop: Var, region: list[tir.Range]
+    ) -> bool:
+        around = [var for _, var in owner.enclosing()] + owner.loops[: owner.loops.index(loop) + 1]
+        computed = trips(around, _LARGE) * math.prod(ir.estimate(r.size, _LARGE) for r in region)
+        if computed > _MOST_RECOMPUTATION * trips(stage.axes, _LARGE):
+            return False
+        if stage not in self.contractions:
+            return True
+        roles, tiling = self.contractions[stage]
+        rows = math.prod(ir.estimate(region[at].size) for at in roles.rows)
+        columns = region[roles.column]
+        whole = columns.size == stage.buffer.shape[roles.column]
+        on_a_panel = not roles.group and ir.as_dim(columns.start % tiling.columns) == 0
+        enough_rows = rows >= min(tiling.rows, trips(stage.axes[at] for at in roles.rows))
+        return enough_rows and (whole or on_a_panel)
+
+    def _shape(self, stage: Stage) -> list[Var]:
+        if stage in self.contractions:
+            return schedule_contraction(stage, *self.contractions[stage])
+        for products, (_, tiling) in self.contractions.items():
+            if (tiled := self._tiled_reader(products)) and tiled[0] is stage:
+                return schedule_transformed(stage, tiled[1], tiling)
+        hoist_unit_loops(stage)
+        if stage.combiner is None:
+            whole_rows = bool(self._producers(stage))
+            return pointwise.schedule_elementwise(stage, self.target, whole_rows=whole_rows)
+        if pointwise.reduces_along_memory(stage):
+            return pointwise.schedule_reduction(stage, self.target)
+        return pointwise.schedule_stencil(stage, self.target)

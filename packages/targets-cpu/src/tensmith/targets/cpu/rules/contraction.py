@@ -1,0 +1,172 @@
+"""The one rule for sums of products: dense, batched matmul, convolution, Winograd's products.
+
+A tile of results stays in registers. Each step of the reduction loads a few vectors of one
+operand, which has been packed in panels one tile wide, and broadcasts one element per row of the
+other.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from tensmith import ir, tir
+from tensmith.ir import Const, Expr, Var, ops
+from tensmith.targets.cpu.rules.structure import fuse_contiguous, real, step, trips
+from tensmith.targets.cpu.rules.tiling import Problem, Tiling
+from tensmith.tir import Schedule, Stage
+
+_CACHE_LINE = 64
+_STREAMING_DISTANCE = 2048
+_FEWEST_ROWS_TO_PACK_FOR = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Contraction:
+    """The roles of a stage's axes, by position among them, so that they outlast `compute_at`.
+
+    The last axis holds the columns. Only the `vector` operand varies along them, though in a
+    grouped convolution the `scalar` one changes every `group` columns. Only the `scalar` operand
+    varies along the `rows`. Both vary along the `batch` axes.
+    """
+
+    scalar: Expr
+    vector: Expr
+    batch: tuple[int, ...]
+    rows: tuple[int, ...]
+    column: int
+    group: int | None
+
+    @staticmethod
+    def find(stage: Stage) -> Contraction | None:
+        axes = stage.axes
+        if stage.combiner is not ops.ADD or not ir.is_op(stage.term, ops.MUL) or not real(axes):
+            return None
+        *others, column = real(axes)
+        for scalar, vector in (stage.term.args, stage.term.args[::-1]):
+            group = _group_size(scalar, column)
+            if column not in vector.free or (column in scalar.free and group is None):
+                continue
+            rows = [var for var in others if var not in vector.free]
+            if not _is_constant(vector) and trips(rows) < _FEWEST_ROWS_TO_PACK_FOR:
+                if not isinstance(vector, tir.Load) or step(vector, column) != 1:
+                    return None
+            batch = [var for var in others if var in vector.free]
+            roles = (tuple(map(axes.index, batch)), tuple(map(axes.index, rows)))
+            return Contraction(scalar, vector, *roles, axes.index(column), group)
+        return None
+
+    def problem(self, stage: Stage) -> Problem:
+        sizes = list(map(tir.extent, stage.axes))
+        return Problem(
+            batch=trips(stage.axes[at] for at in self.batch),
+            groups=ir.estimate(sizes[self.column]) // (self.group or 1) if self.group else 1,
+            rows=ir.product(sizes[at] for at in self.rows),
+            columns=self.group or sizes[self.column],
+            depth=ir.product(map(tir.extent, stage.reduce_axes)),
+            element_bytes=stage.total.dtype.bytes,
+            constant=_is_constant(self.vector),
+        )
+
+
+def _is_constant(operand: Expr) -> bool:
+    return all(buffer.scope == "constant" for buffer in tir.buffers(operand))
+
+
+def _group_size(operand: Expr, column: Var) -> int | None:
+    """`d`, if `operand` depends on the column only through `column // d`."""
+    for node in ir.walk(operand):
+        if ir.is_op(node, ops.FLOORDIV) and node.args[0] is column:
+            size = node.args[1]
+            if isinstance(size, Const) and column not in ir.substitute(operand, {node: 0}).free:
+                return int(size.value)
+    return None
+
+
+def pack(schedule: Schedule, stage: Stage, roles: Contraction, tiling: Tiling) -> None:
+    """Copies the vector operand into panels, in the order in which the loops will read them."""
+    axes, constant = stage.axes, _is_constant(roles.vector)
+    if not constant and trips(axes[at] for at in roles.rows) < _FEWEST_ROWS_TO_PACK_FOR:
+        return
+    batch, column = [axes[at] for at in roles.batch], axes[roles.column]
+    layout = tir.Layout([*batch, column, *stage.reduce_axes])
+    groups = []
+    if roles.group:
+        group, column = layout.split(column, roles.group)
+        groups.append(group)
+    panel, column = layout.split(column, tiling.columns)
+    outer = [*groups, panel, *batch] if constant else [*batch, *groups, panel]
+    layout.reorder(*outer, *stage.reduce_axes, column)
+    panels = schedule.cache_read(stage, roles.vector, layout)
+    if schedule.can_precompute(panels):
+        schedule.precompute(panels)
+
+
+def schedule_contraction(stage: Stage, roles: Contraction, tiling: Tiling) -> list[Var]:
+    """Returns the loops at which the stage's producers may be computed."""
+    axes = stage.axes
+    batch, rows = [axes[at] for at in roles.batch], [axes[at] for at in roles.rows]
+    column = axes[roles.column]
+    units = [var for var in axes if var not in (*batch, *rows, column)]
+    stage.reorder(*units, *batch, *rows, column, *sorted(stage.reduce_axes, key=lambda k: k.hi > 0))
+    depth = fuse_contiguous(stage, real(stage.reduce_axes)) or stage.reduce_axes[-1:]
+    idle = [var for var in stage.reduce_axes if var not in depth]
+
+    row = stage.fuse(*rows) if rows else None
+    if roles.group:
+        group, column = stage.split(column, roles.group)
+        batch.append(group)
+    panel, column = stage.split(column, tiling.columns)
+    vector, lane = stage.split(column, tiling.lanes)
+    outer, strips, tile = [*batch], [], [vector, lane]
+    if row is not None:
+        if stage.parent is None:
+            block, row = stage.split(row, tiling.row_block)
+            outer.append(block)
+        strip, row = stage.split(row, tiling.rows)
+        strips, tile = [strip], [row, *tile]
+    if stage.parent is None:
+        panels, panel = stage.split(panel, tiling.panel_block)
+        outer.append(panels)
+
+    slices = []
+    if tiling.depth_block < trips(depth):
+        inner = trips(depth[1:])
+        piece, depth[0] = stage.split(depth[0], max(tiling.depth_block // inner, 1))
+        slices.append(piece)
+    stage.reorder(*outer, panel, *slices, *strips, *idle, *depth, *tile)
+
+    hosts = []
+    if stage.parent is None:
+        hosts.append(task := stage.fuse(*outer))
+        if tiling.parallel:
+            stage.parallel(task)
+    stage.unroll(*tile[:-1])
+    stage.vectorize(lane)
+    if slices and strips:
+        stage.cache_write(strips[0])
+    if tiling.prefetch:
+        _prefetch_next_panel(stage, strips, depth, tile, tiling)
+    return hosts
+
+
+def _prefetch_next_panel(
+    stage: Stage, strips: list[Var], depth: list[Var], tile: list[Var], tiling: Tiling
+) -> None:
+    """Spreads the fetching of the next panel evenly over the work on this one."""
+    [current] = [x for x in stage.term.args if tile[-1] in x.free]
+    if not isinstance(current, tir.Load):
+        return
+    sizes = [tir.extent(var) for var in depth]
+    steps, taken = ir.product(sizes), ir.ravel(depth, sizes)
+    line = _CACHE_LINE // current.dtype.bytes
+    if (passes := trips(strips)) > 1:
+        pace = math.ceil(tiling.columns / passes)
+        ahead = steps * tiling.columns + (strips[0] * steps + taken) * pace
+    else:
+        pace = tiling.columns
+        ahead = taken * pace + _STREAMING_DISTANCE // current.dtype.bytes
+    origin = ir.substitute(current.position, dict.fromkeys([*depth, *tile], 0))
+    for offset in range(0, pace, line):
+        indices = [0] * (current.buffer.ndim - 1) + [origin + ahead + offset]
+        stage.prefetch(current.buffer, indices, depth[-1])

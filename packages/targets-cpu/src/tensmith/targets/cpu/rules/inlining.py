@@ -1,0 +1,42 @@
+"""Which stages are worth no storage of their own."""
+
+from __future__ import annotations
+
+from tensmith import ir, tir
+from tensmith.ir import ops
+from tensmith.targets.cpu.rules.contraction import Contraction
+from tensmith.targets.cpu.rules.structure import selectors, trips
+from tensmith.tir import Schedule, Stage
+
+
+def inline_stages(schedule: Schedule) -> None:
+    """Results first, so that a diamond has closed by the time that its source is looked at."""
+    for stage in reversed(schedule.stages):
+        if schedule.is_private(stage) and _is_worth_inlining(schedule, stage):
+            schedule.inline(stage)
+
+
+def _is_worth_inlining(schedule: Schedule, stage: Stage) -> bool:
+    readers, size = schedule.consumers(stage), trips(stage.axes)
+    if stage.combiner is not None:  # its reader becomes its epilogue
+        return schedule.obstacle_to_absorbing(stage) is None and trips(readers[0].axes) == size
+    loads = stage.loads()
+    if loads == [stage.value] or isinstance(stage.value, ir.Const):
+        return True
+    if selectors(stage):
+        return False
+    if _is_padding(stage) and not any(map(Contraction.find, readers)):
+        return True  # a copy would cost as much as the stencil that reads it
+    evaluations = sum(
+        trips(reader.loops if load in ir.walk(reader.term) else reader.axes)
+        for reader in readers
+        for load in reader.loads(stage.buffer)
+    )
+    return evaluations <= size
+
+
+def _is_padding(stage: Stage) -> bool:
+    if not ir.is_op(stage.value, ops.SELECT):
+        return False
+    test, inside, outside = stage.value.args
+    return not tir.buffers(test) and isinstance(inside, tir.Load) and isinstance(outside, ir.Const)

@@ -1,0 +1,104 @@
+"""The rules for stages with little reuse: elementwise, stencil and reduction.
+
+Each returns the loops at which the stage's producers may be computed, outermost first.
+"""
+
+from __future__ import annotations
+
+from tensmith import ir, tir
+from tensmith.ir import Var
+from tensmith.targets.cpu.rules.structure import (
+    balanced,
+    fuse_contiguous,
+    lanes,
+    operations,
+    real,
+    selectors,
+    step,
+    trips,
+)
+from tensmith.targets.cpu.rules.tasks import share_out
+from tensmith.tir import Stage
+
+_CHAINS = 4
+"""Independent accumulators, to hide the latency of an addition."""
+_MOST_UNROLLED_TAPS = 9
+
+
+def schedule_elementwise(stage: Stage, target: ir.Target, *, whole_rows: bool) -> list[Var]:
+    """Vectors along the last axis. With `whole_rows`, no task gets only a part of a row."""
+    picked, width = selectors(stage), lanes(stage, target)
+    loops = [var for var in real(stage.axes) if var not in picked]
+    if not loops:
+        return []
+    cycles = operations(stage.value) // 2 + 1
+    stage.reorder(*loops[:-1], *picked, loops[-1])
+    *rows, column = loops if picked or whole_rows else fuse_contiguous(stage, loops)
+    vectors, lane = stage.split(column, width)
+    stage.reorder(vectors, *picked, lane)
+    stage.unroll(*picked)
+    stage.vectorize(lane)
+    if whole_rows and rows:
+        return share_out(stage, rows, cycles * _CHAINS * trips([vectors]), target)
+    return share_out(stage, [*rows, vectors], cycles + trips(picked), target)[:-1]
+
+
+def reduces_along_memory(stage: Stage) -> bool:
+    """Whether vectors are better laid along the reduction than along the result."""
+    taps, columns = real(stage.reduce_axes), real(stage.axes)
+    if not taps or not columns:
+        return bool(taps)
+    loads = ir.find(tir.Load, stage.term)
+    return any(step(x, taps[-1]) == 1 and step(x, columns[-1]) not in (0, 1) for x in loads)
+
+
+def schedule_reduction(stage: Stage, target: ir.Target) -> list[Var]:
+    """Each lane sums a part of one result; the lanes are combined at the end."""
+    rows, width = real(stage.axes), lanes(stage, target)
+    cycles = trips(stage.reduce_axes) * operations(stage.term) // width + 20
+    tap = fuse_contiguous(stage, real(stage.reduce_axes))[-1]
+    chains = _CHAINS if trips([tap]) >= 2 * _CHAINS * width else 1
+    stage.vectorize(stage.split(tap, width * chains)[1])
+    return share_out(stage, rows, cycles, target)
+
+
+def schedule_stencil(stage: Stage, target: ir.Target) -> list[Var]:
+    """Vectors along the last axis, for several neighbours at once, which share what they load."""
+    if not (loops := real(stage.axes)):
+        return []
+    *rows, column = loops
+    taps, width = stage.reduce_axes, lanes(stage, target)
+    cycles = trips(taps) * operations(stage.term) // 4 + operations(stage.value)
+    neighbours = []
+    if rows:
+        count = balanced(tir.extent(rows[-1]), target.vector_registers // 2 - 1)
+        rows[-1], neighbour = stage.split(rows[-1], count)
+        neighbours.append(neighbour)
+    elif isinstance(tir.extent(column), int):
+        width *= _CHAINS
+    vectors, lane = stage.split(column, width)
+    stage.reorder(*rows, vectors, *taps, *neighbours, lane)
+    first = next(
+        at for at in range(len(taps) + 1) if trips(taps[at:], 1 << 20) <= _MOST_UNROLLED_TAPS
+    )
+    stage.unroll(*taps[first:], *neighbours)
+    stage.vectorize(lane)
+    return share_out(stage, [*rows, vectors], cycles * trips(neighbours), target)[:-1]
+
+
+def pack_constants(schedule: tir.Schedule, stage: Stage) -> None:
+    """Lays constants out along the stage's last axis, so that they load as vectors."""
+    if not (columns := real(stage.axes)) or reduces_along_memory(stage):
+        return
+    always = tir.unconditional(stage.value) | tir.unconditional(stage.term)
+    for load in stage.loads():
+        loops = [var for var in stage.loops if var in load.free and var is not columns[-1]]
+        if (
+            load in always
+            and tir.buffers(load) == [load.buffer]
+            and load.buffer.scope == "constant"
+            and step(load, columns[-1]) not in (0, 1)
+            and not ir.symbols([*map(tir.extent, [*loops, columns[-1]]), load])
+            and trips([*loops, columns[-1]]) <= ir.estimate(load.buffer.type.size)
+        ):
+            schedule.precompute(schedule.cache_read(stage, load, tir.Layout([*loops, columns[-1]])))

@@ -1,0 +1,91 @@
+"""What the rules need to know about a stage, read off its expressions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from tensmith import ir, tir
+from tensmith.ir import Const, Expr, Var, ops
+from tensmith.tir import Stage
+
+_MOST_SELECTED = 8
+
+
+def trips(loops: Iterable[Var], typical: int = 96) -> int:
+    """About how many iterations a nest of these loops has."""
+    return math.prod(ir.estimate(tir.extent(var), typical) for var in loops)
+
+
+def real(loops: Iterable[Var]) -> list[Var]:
+    """The loops that can run more than once."""
+    return [var for var in loops if var.hi > 0]
+
+
+def lanes(stage: Stage, target: ir.Target) -> int:
+    """How many of the stage's widest elements fill a vector."""
+    streamed = [
+        x for x in (stage.target, *stage.loads()) if x.free.intersection(real(stage.loops)[-1:])
+    ]
+    return target.lanes(max(x.dtype.bytes for x in (stage.target, stage.total, *streamed)))
+
+
+def operations(expr: Expr) -> int:
+    """Roughly how many instructions a vector of `expr` takes."""
+    heavy = (ops.EXP, ops.LOG, ops.TANH, ops.ERF, ops.SIN, ops.COS, ops.POW)
+    nodes = [x for x in ir.walk(expr) if x.dtype is not ir.INDEX and not isinstance(x, Const)]
+    return sum(16 if isinstance(x, ir.Apply) and x.op in heavy else 1 for x in nodes)
+
+
+def step(access: tir.Load, var: Var) -> int | None:
+    """How many elements apart consecutive iterations of `var` read, if that is constant."""
+    slope = ir.stride(access.position, var)
+    return slope.value if isinstance(slope, Const) else None
+
+
+def selectors(stage: Stage) -> list[Var]:
+    """The short axes whose value picks one of several formulas. Unrolling them removes the pick."""
+    found: set[Var] = set()
+    for node in ir.walk(stage.value):
+        if ir.is_op(node, ops.SELECT) and len(node.args[0].free) == 1:
+            picks = not any(isinstance(branch, Const) for branch in node.args[1:])
+            found.update(node.args[0].free if picks else ())
+    return [var for var in real(stage.axes)[:-1] if var in found and var.hi < _MOST_SELECTED]
+
+
+def are_contiguous(stage: Stage, outer: Var, inner: Var) -> bool:
+    """Whether fusing the two loops would leave no division in any index."""
+    if not {outer, inner}.isdisjoint(stage.extents[outer].free | stage.extents[inner].free):
+        return False
+    for node in ir.walk(stage.target, stage.value, stage.term, stage.init):
+        if isinstance(node, tir.Load):
+            far, near = (ir.stride(node.position, var) for var in (outer, inner))
+            if far is None or near is None or far is not near * stage.extents[inner]:
+                return False
+        elif node.dtype is not ir.INDEX and any(
+            arg.dtype is ir.INDEX and not arg.free.isdisjoint((outer, inner)) for arg in node.args
+        ):
+            return False
+    return True
+
+
+def fuse_contiguous(stage: Stage, loops: list[Var]) -> list[Var]:
+    """Fuses the innermost of some adjacent loops as far as memory is contiguous along them."""
+    loops = list(loops)
+    while len(loops) > 1 and are_contiguous(stage, *loops[-2:]):
+        loops[-2:] = [stage.fuse(*loops[-2:])]
+    return loops
+
+
+def hoist_unit_loops(stage: Stage) -> None:
+    """Moves loops of one iteration out of the way, so that the others are adjacent."""
+    stage.reorder(*sorted(stage.loops, key=lambda var: (var in stage.reducing, var.hi > 0)))
+
+
+def balanced(size: ir.Dim, most: int, multiple: int = 1) -> int:
+    """A block size of about `most` at most, which cuts `size` into nearly equal blocks."""
+    most = max(most // multiple, 1)
+    if not isinstance(size, int):
+        return most * multiple
+    units = max(math.ceil(size / multiple), 1)
+    return math.ceil(units / math.ceil(units / most)) * multiple

@@ -1,0 +1,158 @@
+"""Evaluating tensor expressions with NumPy: the reference semantics, and the constant folder."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from tensmith import ir, tir
+from tensmith.ir import Array, Const, Expr, Var, index, ops
+from tensmith.te.program import dependencies
+from tensmith.te.tensor import Tensor
+
+
+class EvaluationError(ir.CompileError):
+    """A check failed while evaluating."""
+
+
+def evaluate(output: Tensor, inputs: Mapping[Tensor, Array]) -> Array:
+    """The contents of `output`, given those of the placeholders. It may be a view of them."""
+    arrays: dict[tir.Buffer, Array] = {}
+    sizes: dict[Var, int] = {}
+    for tensor, given in inputs.items():
+        arrays[tensor] = array = np.asarray(given, tensor.dtype.numpy)
+        pairs = zip(tensor.shape, array.shape, strict=False)
+        sizes |= {size: actual for size, actual in pairs if isinstance(size, Var)}
+    for tensor in dependencies([output]):
+        if tensor.body is not None:
+            for guard in tensor.guards:
+                if ir.substitute(guard.condition, sizes) is not ir.TRUE:
+                    raise EvaluationError(guard.message)
+            arrays[tensor] = evaluate_block(tensor.block, arrays, sizes)
+        elif tensor not in arrays:
+            raise EvaluationError(f"no array is given for `{tensor}`")
+        elif arrays[tensor].shape != tuple(_resolve(size, sizes) for size in tensor.shape):
+            raise EvaluationError(f"`{tensor}` is given an array of shape {arrays[tensor].shape}")
+    return arrays[output]
+
+
+def evaluate_block(
+    block: tir.Block, arrays: Mapping[tir.Buffer, Array], sizes: Mapping[Var, int] | None = None
+) -> Array:
+    """The contents of a block's buffer, read-only."""
+    sizes = sizes or {}
+    reduced = [k for reduction in ir.find(tir.Reduce, block.value) for k in reduction.axes]
+    extents = {axis: _resolve(tir.extent(axis), sizes) for axis in (*block.axes, *reduced)}
+    shape = tuple(extents[axis] for axis in block.axes)
+    if 0 in shape:
+        return np.empty(shape, block.buffer.dtype.numpy)
+    grid = _Grid(extents, arrays)
+    value, fails = tir.without_checks(ir.substitute(block.value, sizes))
+    with np.errstate(all="ignore"):
+        if grid.evaluate(fails).any():
+            raise EvaluationError("an index is out of range")
+        result = grid.evaluate(value)
+    return np.broadcast_to(result[(..., *[0] * len(reduced))], shape)
+
+
+def _resolve(size: ir.Dim, sizes: Mapping[Var, int]) -> int:
+    known = ir.as_dim(ir.substitute(ir.as_expr(size), sizes))
+    if not isinstance(known, int):
+        raise EvaluationError(f"the size {size} does not follow from the shapes of the inputs")
+    return known
+
+
+class _Grid:
+    """Evaluates an expression at all points at once.
+
+    Every array has one dimension for each axis, of length 1 if it does not vary along that axis.
+    """
+
+    def __init__(self, extents: dict[Var, int], arrays: Mapping[tir.Buffer, Array]) -> None:
+        self._extents, self._arrays = extents, arrays
+        self._values: dict[Expr, Array] = {}
+
+    def evaluate(self, node: Expr) -> Array:
+        if node not in self._values:
+            value = np.asarray(self._compute(node), node.dtype.numpy)
+            self._values[node] = value if value.ndim else value.reshape([1] * len(self._extents))
+        return self._values[node]
+
+    def _compute(self, node: Expr) -> Any:
+        match node:
+            case Const():
+                return node.value
+            case Var():
+                shape = [size if axis is node else 1 for axis, size in self._extents.items()]
+                return np.arange(self._extents[node]).reshape(shape)
+            case tir.Load():
+                return self._load(node)
+            case tir.Reduce():
+                return node.op.numpy(self.evaluate(node.init), self._reduce(node))
+        args = [self.evaluate(arg) for arg in node.args]
+        if isinstance(node, ir.Sum):
+            return sum((c * x for c, x in zip(node.coefficients, args, strict=True)), node.offset)
+        assert isinstance(node, ir.Apply)
+        if node.op in (ops.CAST, ops.BITCAST):
+            return node.op.numpy(args[0], node.dtype)
+        return functools.reduce(np.multiply, args) if node.op is ops.MUL else node.op.numpy(*args)
+
+    def _load(self, load: tir.Load) -> Any:
+        array = self._arrays[load.buffer]
+        if array.size == 0:
+            return 0
+        view = self._view(array, load.args)
+        if view is None and array.flags.c_contiguous:
+            view = self._view(array.reshape(-1), [ir.ravel(load.args, array.shape)])
+        if view is not None:
+            return view
+        # An index may stray only where a select discards what it reads.
+        pairs = zip(load.args, array.shape, strict=True)
+        return array[tuple(np.clip(self.evaluate(i), 0, size - 1) for i, size in pairs)]
+
+    def _view(self, array: Array, indices: Sequence[Expr]) -> Array | None:
+        """The elements as a view with no copy, if the indices are linear and within bounds."""
+        origin, strides = [], dict.fromkeys(self._extents, 0)
+        for position, size, step in zip(indices, array.shape, array.strides, strict=True):
+            parts, offset = index.terms(position)
+            reach = []
+            for axis, c in parts.items():
+                if not isinstance(axis, Var):
+                    return None
+                reach.append(c * max(self._extents[axis] - 1, 0))
+                strides[axis] += c * step
+            lowest = offset + sum(r for r in reach if r < 0)
+            if lowest < 0 or lowest + sum(map(abs, reach)) >= size:
+                return None
+            origin.append(slice(offset, None))
+        shape = [size if strides[axis] else min(size, 1) for axis, size in self._extents.items()]
+        return as_strided(array[(*origin, ...)], shape, list(strides.values()), writeable=False)
+
+    def _reduce(self, node: tir.Reduce) -> Any:
+        if any(self._extents[axis] == 0 for axis in node.axes):
+            return self.evaluate(tir.identity(node.op, node.dtype))
+        positions = range(len(self._extents))
+        reduced = tuple(at for at, axis in enumerate(self._extents) if axis in node.axes)
+
+        def spread(x: Array) -> Array:
+            sizes = list(self._extents.values())
+            return np.broadcast_to(
+                x, [sizes[at] if at in reduced else x.shape[at] for at in positions]
+            )
+
+        if node.op is ops.ADD and ir.is_op(node.term, ops.MUL) and node.dtype.numpy.kind in "fiu":
+            # A contraction. The products are never all held at once.
+            operands: list[Any] = []
+            for x in map(spread, map(self.evaluate, node.term.args)):
+                operands += [x.squeeze(), [at for at in positions if x.shape[at] != 1]]
+            kept = sorted({at for labels in operands[1::2] for at in labels}.difference(reduced))
+            total = np.einsum(*operands, kept, optimize=True)
+            return np.expand_dims(total, [at for at in positions if at not in kept])
+        combiner: Any = node.op.numpy
+        return combiner.reduce(
+            spread(self.evaluate(node.term)), reduced, node.dtype.numpy, keepdims=True
+        )

@@ -1,0 +1,25 @@
+"""Lowering: from scheduled loops to the plain form that code generators accept."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from tensmith.tir.buffer import Load
+from tensmith.tir.lowering.boundaries import split_boundaries
+from tensmith.tir.lowering.expand import expand_blocks, flatten_buffers, report_failures, unroll
+from tensmith.tir.lowering.tails import specialise_tails
+from tensmith.tir.stmt import Function
+
+
+def lower(function: Function, failed: Load | None = None) -> Function:
+    """`function` with no blocks, checks or unrolled loops, and one index to each access.
+
+    A failed check sets `failed` to 1. Vector loops stay as loops until they are emitted.
+    """
+    body = expand_blocks(function.body)
+    body = report_failures(body, failed)
+    params, body = flatten_buffers(function.params, body)
+    body = specialise_tails(body)
+    body = split_boundaries(body)
+    body = unroll(body)
+    return dataclasses.replace(function, params=params, body=body)

@@ -1,0 +1,1 @@
+"""Schedules: the primitives that turn blocks into fast loops."""

@@ -1,0 +1,127 @@
+"""Spelling a scheduled stage out as loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensmith import ir
+from tensmith.ir import Expr, Var
+from tensmith.tir import stmt as s
+from tensmith.tir.buffer import Buffer, Load, Scope, extent, identity, lane_count
+from tensmith.tir.schedule.stage import Stage
+from tensmith.tir.traversal import loop
+
+_MOST_VALUES_IN_REGISTERS = 1024
+
+
+def loop_nest(stage: Stage) -> s.Stmt:
+    return _Nest(stage).produce(stage.loops, stage.target, stage.write_cache)
+
+
+class _Nest:
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        # A vectorised reduction keeps a partial result in every lane, even those of its tail.
+        self.lanes = [var for var in stage.reduce_axes if stage.kinds.get(var) == "vector"]
+
+    def produce(
+        self, loops: Sequence[Var], target: Load, cache: tuple[Var, tuple[Var, ...]] | None
+    ) -> s.Stmt:
+        """Runs `loops`, and leaves the stage's finished values in `target`."""
+        stage = self.stage
+        first = next((at for at, var in enumerate(loops) if var in stage.reducing), len(loops))
+        if cache is not None and cache[0] in loops[:first]:
+            at, layout = loops.index(cache[0]) + 1, cache[1]
+            cell = self._tile("cache", layout, target.dtype, "local")
+            fill = self.produce(loops[at:], cell, None)
+            flush = self._side_nest(self._spatial(loops[at:]), s.Store(target, cell))
+            return self._main_nest(loops[:at], s.Allocate(cell.buffer, s.seq([fill, flush])))
+        if stage.combiner is None:
+            return self._main_nest(loops, s.Store(target, stage.value))
+        return self._main_nest(loops[:first], self._reduce(loops[first:], target, cache))
+
+    def _reduce(
+        self, loops: Sequence[Var], target: Load, cache: tuple[Var, tuple[Var, ...]] | None
+    ) -> s.Stmt:
+        stage, tile = self.stage, self._spatial(loops)
+        assert stage.combiner is not None
+        total = self._accumulator(tile)
+        start = identity(stage.combiner, total.dtype) if self.lanes else stage.init
+        steps = [
+            self._side_nest(tile + self.lanes, s.Store(total, start)),
+            self._accumulate(loops, total, cache),
+            self._side_nest(tile, self._finish(total, target)),
+        ]
+        return s.Allocate(total.buffer, s.seq(steps))
+
+    def _accumulate(
+        self, loops: Sequence[Var], total: Load, cache: tuple[Var, tuple[Var, ...]] | None
+    ) -> s.Stmt:
+        if cache is None:
+            return self._main_nest(loops, self._combine(total, self.stage.term))
+        at = loops.index(cache[0]) + 1
+        tile = self._spatial(loops[at:]) + self.lanes
+        partial = self._accumulator(cache[1])
+        steps = [
+            self._side_nest(tile, s.Store(partial, total)),
+            self._accumulate(loops[at:], partial, None),
+            self._side_nest(tile, s.Store(total, partial)),
+        ]
+        return self._main_nest(loops[:at], s.Allocate(partial.buffer, s.seq(steps)))
+
+    def _finish(self, total: Load, target: Load) -> s.Stmt:
+        stage = self.stage
+        if not self.lanes:
+            return s.Store(target, ir.substitute(stage.value, {stage.total: total}))
+        across = Buffer("across", (), total.dtype, "local")[()]
+        steps = [
+            s.Store(across, stage.init),
+            self._side_nest(self.lanes, self._combine(across, total)),
+            s.Store(target, ir.substitute(stage.value, {stage.total: across})),
+        ]
+        return s.Allocate(across.buffer, s.seq(steps))
+
+    def _combine(self, total: Load, term: Expr) -> s.Store:
+        assert self.stage.combiner is not None
+        return s.Store(total, ir.apply(self.stage.combiner, total, term))
+
+    def _spatial(self, loops: Sequence[Var]) -> list[Var]:
+        return [var for var in loops if var not in self.stage.reducing]
+
+    def _accumulator(self, tile: Sequence[Var]) -> Load:
+        kinds = [self.stage.kinds.get(var) for var in tile if var.hi > 0]
+        in_registers = (
+            not self.lanes
+            and all(kind == "unrolled" for kind in kinds[:-1])
+            and kinds[-1:] in ([], ["unrolled"], ["vector"])
+            and ir.estimate(ir.product(map(extent, tile))) <= _MOST_VALUES_IN_REGISTERS
+        )
+        scope: Scope = "register" if in_registers else "local"
+        return self._tile("total", [*tile, *self.lanes], self.stage.total.dtype, scope)
+
+    def _tile(self, role: str, loops: Sequence[Var], dtype: ir.DType, scope: Scope) -> Load:
+        """An element of a new buffer with a dimension for each of `loops`."""
+        kinds = self.stage.kinds
+        shape = [lane_count(var) if kinds.get(var) == "vector" else extent(var) for var in loops]
+        return Buffer(f"{self.stage.name}_{role}", tuple(shape), dtype, scope)[loops]
+
+    def _side_nest(self, loops: Sequence[Var], body: s.Stmt) -> s.Stmt:
+        """Loops that set up or clear away a tile."""
+        for var in reversed(loops):
+            size = extent(var) if var in self.lanes else self.stage.extents[var]
+            body = loop(var, size, body, self.stage.kinds.get(var, "serial"))
+        return body
+
+    def _main_nest(self, loops: Sequence[Var], body: s.Stmt) -> s.Stmt:
+        """Loops that do the work, with the stages and prefetches that are placed in them."""
+        stage = self.stage
+        for var in reversed(loops):
+            guests = [guest for guest in stage.attached if guest.parent == (stage, var)]
+            hints = [
+                s.Call("prefetch", (address,)) for at, address in stage.prefetches if at is var
+            ]
+            body = s.seq([*hints, *map(loop_nest, guests), body])
+            for guest in guests:
+                body = s.Allocate(guest.buffer, body)
+            body = loop(var, stage.extents[var], body, stage.kinds.get(var, "serial"))
+        return body

@@ -1,0 +1,253 @@
+"""The schedule of a function: its stages, and the primitives that relate them."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from tensmith import ir
+from tensmith.ir import Expr, Var
+from tensmith.tir import stmt as s
+from tensmith.tir.buffer import Access, Buffer, buffers, extent, replace_loads, unconditional
+from tensmith.tir.schedule.layout import Layout
+from tensmith.tir.schedule.nest import loop_nest
+from tensmith.tir.schedule.region import Range, covering
+from tensmith.tir.schedule.stage import ScheduleError, Stage
+from tensmith.tir.traversal import captured
+
+
+class Schedule:
+    """Decides how a function's blocks are computed, without changing what they compute.
+
+    Work from the results towards the inputs: inline, then shape a stage's loops, then place its
+    producers in them with `compute_at`, then shape theirs. `apply` gives the loops.
+    Statements other than top-level blocks are kept as they were written.
+    """
+
+    def __init__(self, function: s.Function) -> None:
+        self._function = function
+        self._steps: list[Stage | s.Stmt] = []
+        self._temporaries: list[Buffer] = []
+        self._precomputed: list[s.Block] = []
+        self._collect(function.body, set())
+
+    def _collect(self, stmt: s.Stmt, seen: set[Var]) -> None:
+        if isinstance(stmt, s.Allocate):
+            self._temporaries.append(stmt.buffer)
+            self._collect(stmt.body, seen)
+        elif isinstance(stmt, s.Seq):
+            for part in stmt.parts:
+                self._collect(part, seen)
+        elif isinstance(stmt, s.Block):
+            stage = Stage(stmt)
+            for shared in seen.intersection(stage.loops):  # stages may nest, so none shares a loop
+                fresh = Var(shared.name, extent=shared.extent)
+                stage.replace_loops({shared: fresh}, {fresh: stage.extents[shared]})
+            stage.reshaped = False
+            seen.update(stage.loops)
+            self._steps.append(stage)
+        else:
+            self._steps.append(stmt)
+
+    @property
+    def stages(self) -> list[Stage]:
+        """The stages, producers first."""
+        return [step for step in self._steps if isinstance(step, Stage)]
+
+    def __getitem__(self, key: Buffer | str) -> Stage:
+        """The stage that computes a buffer, or that has a name."""
+        name = key if isinstance(key, str) else key.name
+        found = [stage for stage in self.stages if stage.buffer is key]
+        found = found or [stage for stage in self.stages if stage.name == name]
+        if len(found) != 1:
+            names = ", ".join(stage.name for stage in self.stages)
+            raise ScheduleError(f"{name!r} does not name one stage; the stages are {names}")
+        return found[0]
+
+    def consumers(self, stage: Stage) -> list[Stage]:
+        return [other for other in self.stages if other.reads(stage.buffer)]
+
+    def is_private(self, stage: Stage) -> bool:
+        """Whether only later stages see the result, so that it need not be stored whole."""
+        if stage.buffer not in self._temporaries:
+            return False
+        position = self._steps.index(stage)
+        for at, step in enumerate(self._steps):
+            if not isinstance(step, Stage):
+                # Hand-written statements may use the result, or overwrite what the stage reads.
+                if at > position or stage.buffer in captured(step):
+                    return False
+            elif step is not stage and (
+                step.buffer is stage.buffer
+                or (stage.reads(step.buffer) if at > position else step.reads(stage.buffer))
+            ):
+                return False
+        return True
+
+    def inline(self, stage: Stage) -> None:
+        """Computes each element where it is read. A reduction's loops move into its reader."""
+        self._require_movable(stage, "inline")
+        block, readers = stage.block(), self.consumers(stage)
+        if stage.combiner is not None and (reason := self.obstacle_to_absorbing(stage)):
+            raise stage.refusal("inline", reason)
+
+        def element(load: Access) -> Expr:
+            return ir.substitute(block.value, dict(zip(block.axes, load.args, strict=True)))
+
+        for reader in readers:
+            if reader.attached or reader.prefetches:
+                raise stage.refusal("inline", f"steps are already placed in {reader.name!r}")
+        for reader in readers:
+            reader.transform(lambda expr: replace_loads(expr, stage.buffer, element))
+            reader.adopt_reduction()
+        self._steps.remove(stage)
+        self._temporaries.remove(stage.buffer)
+
+    def obstacle_to_absorbing(self, stage: Stage) -> str | None:
+        """Why the loops of a reduction cannot move into its reader, if they cannot."""
+        readers = self.consumers(stage)
+        if len(readers) != 1 or len(loads := readers[0].loads(stage.buffer)) != 1:
+            return "a reduction must be read in exactly one place"
+        if readers[0].combiner is not None or readers[0].reshaped:
+            return f"its reader {readers[0].name!r} is a reduction too, or is already scheduled"
+        if loads[0] not in unconditional(readers[0].value):
+            return "a reduction cannot be read in a branch of a select"
+        return None
+
+    def region(self, stage: Stage, owner: Stage, loop: Var) -> list[Range] | None:
+        """The part of a stage that one iteration of `loop` reads; None if it is read elsewhere."""
+        outer = {var for _, var in owner.enclosing()} | {
+            *owner.loops[: owner.loops.index(loop) + 1]
+        }
+        inner: set[Var] = set()
+        loads = []
+        for reader in self.consumers(stage):
+            around = [var for _, var in reader.enclosing()]
+            if reader is not owner and loop not in around:
+                return None
+            # What surrounds a reduction runs outside its loops.
+            in_reduction = not outer.isdisjoint(owner.reducing)
+            if (
+                reader is owner
+                and in_reduction
+                and stage.buffer in owner.value.free | owner.init.free
+            ):
+                return None
+            inner.update(around, reader.loops)
+            loads += reader.loads(stage.buffer)
+        return [
+            covering([load.args[axis] for load in loads], frozenset(inner - outer), size)
+            for axis, size in enumerate(stage.buffer.shape)
+        ]
+
+    def compute_at(self, stage: Stage, owner: Stage, loop: Var) -> None:
+        """Computes, in each iteration of `owner`'s `loop`, just the part that is read there.
+
+        The stage's buffer shrinks to that part and becomes local.
+        """
+        step = f"compute it at {loop.name}"
+        self._require_movable(stage, step)
+        owner.require_loop(loop, "host a stage at")
+        if owner.kinds.get(loop) == "vector":
+            raise stage.refusal(step, "that loop is vectorised")
+        if self._steps.index(owner) <= self._steps.index(stage):
+            raise stage.refusal(step, f"{owner.name!r} does not come after it")
+        if (region := self.region(stage, owner, loop)) is None:
+            raise stage.refusal(step, "it is also read outside that loop")
+
+        whole = stage.buffer
+        part = Buffer(whole.name, tuple(r.size for r in region), whole.dtype, "local")
+
+        def shifted(access: Access) -> Expr:
+            return access.of(part, [i - r.start for i, r in zip(access.args, region, strict=True)])
+
+        for user in (stage, *self.consumers(stage)):
+            user.transform(lambda expr: replace_loads(expr, whole, shifted))
+        positions, sizes = {}, {}
+        for axis, r, size in zip(stage.axes, region, whole.shape, strict=True):
+            var = Var(axis.name, extent=r.size)
+            positions[axis], sizes[var] = r.start + var, ir.minimum(size - r.start, r.size)
+        stage.replace_loops(positions, sizes)
+        stage.parent = (owner, loop)
+        owner.attached = [
+            other for other in self.stages if other is stage or other in owner.attached
+        ]
+        self._temporaries.remove(whole)
+
+    def cache_read(self, reader: Stage, value: Expr, layout: Layout | None = None) -> Stage:
+        """Moves `value`, a load or any other part of `reader`, into a new stage, and returns it.
+
+        The copy has a dimension for each loop that `value` depends on, arranged by `layout`.
+        """
+        step = f"cache `{value}`"
+        loops = [var for var in reader.loops if var in value.free]
+        layout = layout or Layout(loops)
+        if reader.parent is not None or reader.attached:
+            raise reader.refusal(step, "stages are already placed in it, or it in another")
+        always = unconditional(reader.value) | unconditional(reader.term)
+        if value not in always or reader.total in value.free:
+            raise reader.refusal(step, "it is not a value that the stage always reads")
+        if not set(loops) <= set(layout.loops) <= set(reader.loops):
+            raise reader.refusal(step, "the layout must be made from the loops that it depends on")
+        for var in layout.loops:
+            if ir.as_dim(reader.extents[var]) != extent(var):
+                raise reader.refusal(step, f"{var.name} has a tail; cache before splitting")
+
+        axes = tuple(Var(var.name, extent=var.extent) for var in layout.dimensions)
+        element = ir.select(layout.occupied, ir.substitute(value, layout.source), 0)
+        element = ir.substitute(element, dict(zip(layout.dimensions, axes, strict=True)))
+        origin = min((buffer.name for buffer in buffers(value)), default=reader.name)
+        copy = Buffer(f"{origin}_cache", tuple(map(extent, axes)), value.dtype)
+        cached = copy[[layout.position[var] for var in layout.dimensions]]
+        reader.transform(lambda expr: ir.rewrite(expr, lambda x: cached if x is value else x))
+        stage = Stage(s.Block(copy, axes, element))
+        self._steps.insert(self._steps.index(reader), stage)
+        self._temporaries.append(copy)
+        return stage
+
+    def can_precompute(self, stage: Stage) -> bool:
+        sizes = [*stage.extents.values(), stage.value, stage.term, stage.init]
+        return (
+            self.is_private(stage)
+            and not ir.symbols(sizes)
+            and all(load.buffer.scope == "constant" for load in stage.loads())
+        )
+
+    def precompute(self, stage: Stage) -> Buffer:
+        """Moves a stage that reads only constants to compile time. Returns the new constant."""
+        if not self.can_precompute(stage):
+            raise stage.refusal("precompute", "it is a result, or depends on run-time values")
+        block = stage.block()
+        known = Buffer(stage.name, stage.buffer.shape, stage.buffer.dtype, "constant")
+        for reader in self.consumers(stage):
+            reader.transform(
+                lambda x: replace_loads(x, block.buffer, lambda a: a.of(known, a.args))
+            )
+        self._precomputed.append(s.Block(known, block.axes, block.value))
+        self._steps.remove(stage)
+        self._temporaries.remove(block.buffer)
+        return known
+
+    def apply(self) -> s.Function:
+        """The function with every stage spelled out as loops."""
+        body = s.seq(
+            loop_nest(step) if isinstance(step, Stage) else step
+            for step in self._steps
+            if not isinstance(step, Stage) or step.parent is None
+        )
+        for buffer in reversed(self._temporaries):
+            body = s.Allocate(buffer, body)
+        used = set(captured(body))
+        params = [*self._function.params, *(block.buffer for block in self._precomputed)]
+        return dataclasses.replace(
+            self._function,
+            params=tuple(p for p in params if p in used or getattr(p, "scope", "") != "constant"),
+            body=body,
+            precomputed=(*self._function.precomputed, *self._precomputed),
+        )
+
+    def _require_movable(self, stage: Stage, step: str) -> None:
+        stage.require_pristine(step)
+        if stage not in self._steps:
+            raise stage.refusal(step, "it has been inlined, or belongs to another schedule")
+        if not self.is_private(stage):
+            raise stage.refusal(step, "its buffer is a result, or is used by hand-written loops")
