@@ -77,7 +77,7 @@ from tensmith.topi.reduction import (
     softmax,
     standardize,
 )
-from tensmith.topi.shapes import broadcast_shapes, resolve_axes, resolve_axis
+from tensmith.topi.shapes import broadcast_shapes, regroupings, resolve_axes, resolve_axis
 from tensmith.topi.window import Window
 from tensmith.topi.winograd import TILE_LENGTHS, winograd_convolution
 
@@ -139,6 +139,7 @@ __all__ = [
     "reduce_min",
     "reduce_prod",
     "reduce_sum",
+    "regroupings",
     "relu",
     "reshape",
     "resolve_axes",

@@ -3,35 +3,30 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 from tensmith import ir, te
 from tensmith.ir import Dim, Expr, Guard, Shape
 from tensmith.te import Tensor
 from tensmith.topi.creation import choose
-from tensmith.topi.shapes import broadcast_read, broadcast_shapes, replaced, resolve_axis, same_size
+from tensmith.topi.shapes import (
+    broadcast_read,
+    broadcast_shapes,
+    regroupings,
+    replaced,
+    resolve_axis,
+    same_size,
+)
 
 Padding = tuple[tuple[Dim, Dim], ...]
 """The elements to add before and after, along each axis."""
 
 
-def _regroupings(old: Shape, new: Shape) -> Iterator[tuple[slice, slice]]:
-    """Cuts both shapes into the shortest runs of axes that hold equally many elements."""
-    i = j = 0
-    for stop in range(1, len(old)):
-        size = ir.product(old[i:stop])
-        match = next((k for k in range(j + 1, len(new)) if ir.product(new[j:k]) == size), None)
-        if match is not None and size != 0:
-            yield slice(i, stop), slice(j, match)
-            i, j = stop, match
-    yield slice(i, None), slice(j, None)
-
-
 def reshape(x: Tensor, *, shape: Shape) -> Tensor:
     message = f"{x.type} cannot be reshaped to {ir.format_shape(shape)}"
     guards = ir.require(ir.equal(x.type.size, ir.product(shape)), message)
-    runs = list(_regroupings(x.shape, shape))
+    runs = list(regroupings(x.shape, shape))
 
     def element(*at: Expr) -> Expr:
         positions = [ir.unravel(ir.ravel(at[new], shape[new]), x.shape[old]) for old, new in runs]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tensmith import ir
 from tensmith.ir import Dim, Expr, Guard, Shape
@@ -61,3 +61,15 @@ def broadcast_read(x: Tensor, indices: Sequence[Expr]) -> Expr:
 def replaced(items: Sequence[Dim], at: int, *new: Dim) -> tuple[Dim, ...]:
     """`items` with `new` in the place of one of them."""
     return (*items[:at], *new, *items[at + 1 :])
+
+
+def regroupings(old: Shape, new: Shape) -> Iterator[tuple[slice, slice]]:
+    """Cuts both shapes into the shortest runs of axes that hold equally many elements."""
+    i = j = 0
+    for stop in range(1, len(old)):
+        size = ir.product(old[i:stop])
+        match = next((k for k in range(j + 1, len(new)) if ir.product(new[j:k]) == size), None)
+        if match is not None and size != 0:
+            yield slice(i, stop), slice(j, match)
+            i, j = stop, match
+    yield slice(i, None), slice(j, None)

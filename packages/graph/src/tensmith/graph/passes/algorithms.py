@@ -11,9 +11,9 @@ from tensmith.graph.builder import Rewriter, rewrite
 from tensmith.graph.core import Graph, Value
 
 _FMAS_PER_CYCLE = 2
-_TRANSFORM_CYCLES = 0.55
+_TRANSFORM_CYCLES = 0.6
 """For each vector at each point, and each element of the tile's side."""
-_TILE_OVERHEAD = 24
+_TILE_OVERHEAD = 8
 """Starting and storing a register tile, in steps of its reduction."""
 
 
@@ -69,4 +69,4 @@ def _cycles(conv: Value, tile: tuple[int, ...] | None, target: ir.Target) -> flo
         rows * points * (depth + _TILE_OVERHEAD) * math.ceil(outputs / lanes) / _FMAS_PER_CYCLE
     )
     fetching = points * depth * outputs * conv.dtype.bytes / target.memory_bytes_per_cycle
-    return math.hypot(arithmetic, fetching) + transforms
+    return math.cbrt(arithmetic**3 + fetching**3) + transforms

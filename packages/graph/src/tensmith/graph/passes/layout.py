@@ -21,7 +21,16 @@ _PER_AXIS = {topi.pad: "widths", topi.tile: "repeats"}
 
 
 def sink_transposes(graph: Graph, context: ir.PassContext) -> Graph:
-    return rewrite(graph, _sink)
+    settled: set[Value] = set()  # what a heavy operator writes in the order in which it is read
+
+    def rule(b: Rewriter, node: Value) -> Value | None:
+        kind, peers = kind_of(node), [x for x in node.inputs if x.shape == node.shape]
+        if kind >= Kind.STENCIL or (kind is Kind.ELEMENTWISE and not settled.isdisjoint(peers)):
+            settled.add(node)
+            return None
+        return _sink(b, node)
+
+    return rewrite(graph, rule)
 
 
 def transposed(b: Builder, x: Value, axes: Sequence[int]) -> Value:
@@ -35,6 +44,8 @@ def _sink(b: Rewriter, node: Value) -> Value | None:
         return transposed(b, node.inputs[0], node.attributes["axes"])
     kind, attributes = kind_of(node), node.attributes
     leaders = [x for x in node.inputs if x.op is topi.transpose and x.ndim >= node.ndim]
+    if node.op is topi.reshape and node.inputs[0].op is topi.transpose:
+        return _sink_through_reshape(b, node)
     if kind is Kind.ELEMENTWISE:
         leaders = [x for x in leaders if x.shape == node.shape]
     if not leaders:
@@ -65,3 +76,17 @@ def _sink(b: Rewriter, node: Value) -> Value | None:
         return transposed(b, x, inverse)
 
     return transposed(b, b.again(node, *map(restored, node.inputs), **changes), order)
+
+
+def _sink_through_reshape(b: Builder, node: Value) -> Value | None:
+    """Possible if each run of axes that the reshape regroups is a run before the transpose too."""
+    [view] = node.inputs
+    order, runs = view.attributes["axes"], []
+    for old, new in topi.regroupings(view.shape, node.shape):
+        sources = list(order[old])
+        if not sources or sources != list(range(sources[0], sources[0] + len(sources))):
+            return None
+        runs.append((sources[0], range(node.ndim)[new]))
+    axes = [axis for _, run in sorted(runs, key=lambda run: run[0]) for axis in run]
+    inner = b.apply(topi.reshape, view.inputs[0], shape=tuple(node.shape[axis] for axis in axes))
+    return transposed(b, inner, [axes.index(axis) for axis in range(node.ndim)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 
 from tensmith import ir
 from tensmith.ir import Expr, Var
@@ -156,12 +157,7 @@ class Schedule:
 
         whole = stage.buffer
         part = Buffer(whole.name, tuple(r.size for r in region), whole.dtype, "local")
-
-        def shifted(access: Access) -> Expr:
-            return access.of(part, [i - r.start for i, r in zip(access.args, region, strict=True)])
-
-        for user in (stage, *self.consumers(stage)):
-            user.transform(lambda expr: replace_loads(expr, whole, shifted))
+        self._move(stage, part, [r.start for r in region])
         positions, sizes = {}, {}
         for axis, r, size in zip(stage.axes, region, whole.shape, strict=True):
             var = Var(axis.name, extent=r.size)
@@ -204,6 +200,31 @@ class Schedule:
         self._temporaries.append(copy)
         return stage
 
+    def pad(self, stage: Stage, shape: ir.Shape) -> None:
+        """Stores a stage in a larger buffer, to keep its rows out of each other's cache sets."""
+        old = stage.buffer
+        if stage.parent is None and not self.is_private(stage):
+            raise stage.refusal(
+                "pad it", "its buffer is a result, or is used by hand-written loops"
+            )
+        if len(shape) != old.ndim or not all(
+            ir.prove(ir.as_expr(new) >= size) for new, size in zip(shape, old.shape, strict=True)
+        ):
+            raise stage.refusal("pad it", f"{ir.format_shape(shape)} does not hold `{old}`")
+        self._move(stage, Buffer(old.name, ir.as_shape(shape), old.dtype, old.scope))
+        self._temporaries = [stage.buffer if x is old else x for x in self._temporaries]
+        stage.reshaped = True
+
+    def _move(self, stage: Stage, new: Buffer, origin: Sequence[Expr | int] = ()) -> None:
+        """Keeps a stage's results in another buffer, which begins at `origin`."""
+        old, starts = stage.buffer, origin or [0] * new.ndim
+
+        def moved(access: Access) -> Expr:
+            return access.of(new, [i - start for i, start in zip(access.args, starts, strict=True)])
+
+        for user in (stage, *self.consumers(stage)):
+            user.transform(lambda expr: replace_loads(expr, old, moved))
+
     def can_precompute(self, stage: Stage) -> bool:
         sizes = [*stage.extents.values(), stage.value, stage.term, stage.init]
         return (
@@ -218,10 +239,7 @@ class Schedule:
             raise stage.refusal("precompute", "it is a result, or depends on run-time values")
         block = stage.block()
         known = Buffer(stage.name, stage.buffer.shape, stage.buffer.dtype, "constant")
-        for reader in self.consumers(stage):
-            reader.transform(
-                lambda x: replace_loads(x, block.buffer, lambda a: a.of(known, a.args))
-            )
+        self._move(stage, known)
         self._precomputed.append(s.Block(known, block.axes, block.value))
         self._steps.remove(stage)
         self._temporaries.remove(block.buffer)

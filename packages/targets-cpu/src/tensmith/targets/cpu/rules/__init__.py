@@ -9,12 +9,13 @@ from tensmith.ir import Target, Var
 from tensmith.targets.cpu.rules import pointwise
 from tensmith.targets.cpu.rules.contraction import Contraction, pack, schedule_contraction
 from tensmith.targets.cpu.rules.inlining import inline_stages
-from tensmith.targets.cpu.rules.structure import hoist_unit_loops, trips
-from tensmith.targets.cpu.rules.tiling import Tiling, choose_tiling
+from tensmith.targets.cpu.rules.structure import CACHE_LINE, hoist_unit_loops, trips
+from tensmith.targets.cpu.rules.tiling import Tiling, choose_tiling, refit_rows
 from tensmith.targets.cpu.rules.transformed import periods, schedule_transformed
 from tensmith.tir import Schedule, Stage
 
 _MOST_RECOMPUTATION = 1.7
+_CONFLICTING_STRIDE = 2048
 _LARGE = 1024  # for a symbolic size, where guessing too low would repeat work without bound
 
 
@@ -26,6 +27,7 @@ class _Scheduler:
     def __init__(self, schedule: Schedule, target: Target) -> None:
         self.schedule, self.target = schedule, target
         self.contractions: dict[Stage, tuple[Contraction, Tiling]] = {}
+        self.panels: set[Stage | None] = set()
         self.hosts: dict[Stage, list[Var]] = {}
 
     def run(self) -> Schedule:
@@ -36,10 +38,12 @@ class _Scheduler:
                 schedule.precompute(stage)
         for stage in schedule.stages:
             self._lay_out_operands(stage)
-        inline_stages(schedule)  # what fed an operand may now feed only its packing
         for stage in reversed(schedule.stages):
             self._place(stage)
             self.hosts[stage] = self._shape(stage)
+        for stage in schedule.stages:
+            if stage.parent is not None or schedule.is_private(stage):
+                self._spread_over_cache_sets(stage)
         return schedule
 
     def _producers(self, stage: Stage) -> list[Stage]:
@@ -63,7 +67,7 @@ class _Scheduler:
                 stacked=problem.batch if self._tiled_reader(stage) else 1,
             )
             self.contractions[stage] = roles, tiling
-            pack(self.schedule, stage, roles, tiling)
+            self.panels.add(pack(self.schedule, stage, roles, tiling))
         else:
             pointwise.pack_constants(self.schedule, stage)
 
@@ -99,9 +103,25 @@ class _Scheduler:
         enough_rows = rows >= min(tiling.rows, trips(stage.axes[at] for at in roles.rows))
         return enough_rows and (whole or on_a_panel)
 
+    def _spread_over_cache_sets(self, stage: Stage) -> None:
+        """Pads a temporary whose rows lie a power of two apart, and would evict one another."""
+        shape, size = list(stage.buffer.shape), stage.buffer.dtype.bytes
+        axes = [at for at, extent in enumerate(shape) if extent != 1]
+        for at in axes[1:]:
+            stride = ir.product(shape[axes[0] + 1 :]) * size
+            if isinstance(stride, int) and stride % _CONFLICTING_STRIDE == 0 and at != axes[-1]:
+                shape[at] += 1 - ir.estimate(shape[at]) % 2
+            elif isinstance(stride, int) and stride % _CONFLICTING_STRIDE == 0:
+                shape[at] += CACHE_LINE // size
+        if tuple(shape) != stage.buffer.shape and stage not in self.panels:
+            self.schedule.pad(stage, tuple(shape))
+
     def _shape(self, stage: Stage) -> list[Var]:
         if stage in self.contractions:
-            return schedule_contraction(stage, *self.contractions[stage])
+            roles, tiling = self.contractions[stage]
+            if stage.parent is not None:
+                tiling = refit_rows(tiling, roles.problem(stage), self.target)
+            return schedule_contraction(stage, roles, tiling)
         for products, (_, tiling) in self.contractions.items():
             if (tiled := self._tiled_reader(products)) and tiled[0] is stage:
                 return schedule_transformed(stage, tiled[1], tiling)

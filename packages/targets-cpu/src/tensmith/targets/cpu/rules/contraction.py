@@ -7,16 +7,23 @@ other.
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
 
 from tensmith import ir, tir
 from tensmith.ir import Const, Expr, Var, ops
-from tensmith.targets.cpu.rules.structure import fuse_contiguous, real, step, trips
+from tensmith.targets.cpu.rules.structure import (
+    CACHE_LINE,
+    fuse_contiguous,
+    real,
+    selectors,
+    step,
+    trips,
+)
 from tensmith.targets.cpu.rules.tiling import Problem, Tiling
 from tensmith.tir import Schedule, Stage
 
-_CACHE_LINE = 64
 _STREAMING_DISTANCE = 2048
 _FEWEST_ROWS_TO_PACK_FOR = 4
 
@@ -83,11 +90,14 @@ def _group_size(operand: Expr, column: Var) -> int | None:
     return None
 
 
-def pack(schedule: Schedule, stage: Stage, roles: Contraction, tiling: Tiling) -> None:
-    """Copies the vector operand into panels, in the order in which the loops will read them."""
+def pack(schedule: Schedule, stage: Stage, roles: Contraction, tiling: Tiling) -> Stage | None:
+    """Copies the vector operand into panels, in the order in which the loops will read them.
+
+    Returns the stage that does so, if it is needed at run time.
+    """
     axes, constant = stage.axes, _is_constant(roles.vector)
     if not constant and trips(axes[at] for at in roles.rows) < _FEWEST_ROWS_TO_PACK_FOR:
-        return
+        return None
     batch, column = [axes[at] for at in roles.batch], axes[roles.column]
     layout = tir.Layout([*batch, column, *stage.reduce_axes])
     groups = []
@@ -100,6 +110,12 @@ def pack(schedule: Schedule, stage: Stage, roles: Contraction, tiling: Tiling) -
     panels = schedule.cache_read(stage, roles.vector, layout)
     if schedule.can_precompute(panels):
         schedule.precompute(panels)
+        return None
+    for source in schedule.stages:  # what computed the operand can now write it in panels itself
+        is_plain = source.combiner is None and not selectors(source)
+        if is_plain and schedule.consumers(source) == [panels] and schedule.is_private(source):
+            schedule.inline(source)
+    return panels
 
 
 def schedule_contraction(stage: Stage, roles: Contraction, tiling: Tiling) -> list[Var]:
@@ -118,36 +134,50 @@ def schedule_contraction(stage: Stage, roles: Contraction, tiling: Tiling) -> li
         batch.append(group)
     panel, column = stage.split(column, tiling.columns)
     vector, lane = stage.split(column, tiling.lanes)
-    outer, strips, tile = [*batch], [], [vector, lane]
+    outer, blocks, strips, tile = [*batch], [], [], [vector, lane]
+    if stage.parent is None:
+        panels, panel = stage.split(panel, tiling.panel_block)
     if row is not None:
         if stage.parent is None:
             block, row = stage.split(row, tiling.row_block)
-            outer.append(block)
+            (blocks if tiling.whole_matrices else outer).append(block)
         strip, row = stage.split(row, tiling.rows)
         strips, tile = [strip], [row, *tile]
     if stage.parent is None:
-        panels, panel = stage.split(panel, tiling.panel_block)
         outer.append(panels)
 
     slices = []
     if tiling.depth_block < trips(depth):
-        inner = trips(depth[1:])
-        piece, depth[0] = stage.split(depth[0], max(tiling.depth_block // inner, 1))
+        piece, depth[0] = stage.split(depth[0], max(tiling.depth_block // trips(depth[1:]), 1))
         slices.append(piece)
-    stage.reorder(*outer, panel, *slices, *strips, *idle, *depth, *tile)
+    middle = [*strips, panel] if tiling.strips_outside and not slices else [panel, *slices, *strips]
+    stage.reorder(*outer, *blocks, *middle, *idle, *depth, *tile)
 
     hosts = []
     if stage.parent is None:
-        hosts.append(task := stage.fuse(*outer))
+        hosts = [stage.fuse(*outer), *blocks]
         if tiling.parallel:
-            stage.parallel(task)
+            stage.parallel(hosts[0])
     stage.unroll(*tile[:-1])
     stage.vectorize(lane)
     if slices and strips:
         stage.cache_write(strips[0])
     if tiling.prefetch:
         _prefetch_next_panel(stage, strips, depth, tile, tiling)
+    if strips and not slices:
+        _prefetch_residuals(stage, middle[-1], tile, tiling)
     return hosts
+
+
+def _prefetch_residuals(stage: Stage, at: Var, tile: list[Var], tiling: Tiling) -> None:
+    """Fetches what a tile's epilogue will read while its sums are being made."""
+    row, vector, lane = tile
+    for load in ir.find(tir.Load, stage.value):
+        if row in load.free and step(load, lane) == 1 and tir.buffers(load) == [load.buffer]:
+            lines = range(0, tiling.columns, CACHE_LINE // load.dtype.bytes)
+            for i, offset in itertools.product(range(int(row.hi) + 1), lines):
+                first = ir.Substitution({row: i, vector: 0, lane: offset})
+                stage.prefetch(load.buffer, [*map(first, load.args)], at)
 
 
 def _prefetch_next_panel(
@@ -159,7 +189,7 @@ def _prefetch_next_panel(
         return
     sizes = [tir.extent(var) for var in depth]
     steps, taken = ir.product(sizes), ir.ravel(depth, sizes)
-    line = _CACHE_LINE // current.dtype.bytes
+    line = CACHE_LINE // current.dtype.bytes
     if (passes := trips(strips)) > 1:
         pace = math.ceil(tiling.columns / passes)
         ahead = steps * tiling.columns + (strips[0] * steps + taken) * pace

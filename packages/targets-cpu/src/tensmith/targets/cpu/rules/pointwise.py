@@ -22,6 +22,7 @@ from tensmith.tir import Stage
 
 _CHAINS = 4
 """Independent accumulators, to hide the latency of an addition."""
+_LONG_CHAIN = 8
 _MOST_UNROLLED_TAPS = 9
 
 
@@ -32,6 +33,8 @@ def schedule_elementwise(stage: Stage, target: ir.Target, *, whole_rows: bool) -
     if not loops:
         return []
     cycles = operations(stage.value) // 2 + 1
+    if cycles > _LONG_CHAIN and not picked and trips(loops[-1:]) >= 4 * width:
+        width *= 2  # two chains at a time keep the arithmetic units fed
     stage.reorder(*loops[:-1], *picked, loops[-1])
     *rows, column = loops if picked or whole_rows else fuse_contiguous(stage, loops)
     vectors, lane = stage.split(column, width)
@@ -48,7 +51,7 @@ def reduces_along_memory(stage: Stage) -> bool:
     taps, columns = real(stage.reduce_axes), real(stage.axes)
     if not taps or not columns:
         return bool(taps)
-    loads = ir.find(tir.Load, stage.term)
+    loads = [x for x in ir.find(tir.Load, stage.term) if x.buffer.scope != "constant"]
     return any(step(x, taps[-1]) == 1 and step(x, columns[-1]) not in (0, 1) for x in loads)
 
 

@@ -9,6 +9,7 @@ from tensmith import ir, tir
 from tensmith.ir import Const, Expr, Var, ops
 from tensmith.tir import Stage
 
+CACHE_LINE = 64
 _MOST_SELECTED = 8
 
 

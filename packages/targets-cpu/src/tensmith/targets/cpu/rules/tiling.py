@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tensmith import ir
@@ -15,6 +17,9 @@ _LOADS_PER_CYCLE = 2
 _FMA_LATENCY = 4
 _MOST_ROWS = 8  # each needs an address register
 _MOST_VECTORS = 8
+_STRIPS_PER_PANEL_FETCH = 4  # enough work to hide fetching a panel from a far cache
+_STREAMABLE_L2S = 8  # weights of this many second-level caches are taken to fit in the third
+_UNBOUNDED = 1 << 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +51,10 @@ class Tiling:
     """The panels in one task."""
     depth_block: int
     """The steps of the reduction that all rows of a task take before any takes more."""
+    strips_outside: bool
+    """Whether a task takes each strip of rows across all panels, and not each panel down all."""
+    whole_matrices: bool
+    """Whether one task takes all the row blocks of a matrix, and so can pack it for itself."""
     parallel: bool
     prefetch: bool
 
@@ -75,18 +84,24 @@ def cycles_per_step(problem: Problem, rows: int, vectors: int, lanes: int) -> fl
     )
 
 
-def _register_tile(problem: Problem, target: Target, lanes: int) -> tuple[int, int]:
+def _register_tile(problem: Problem, target: Target, widths: Iterable[int]) -> tuple[int, int]:
+    """The fastest rows and vectors that fit the registers, with the operands beside them."""
     has_fma = target.vector_bytes > 16 or target.vector_registers > 16
     spare = 1 if has_fma else 2
     tallest = int(min(_MOST_ROWS, max(ir.as_expr(problem.rows).hi, 1)))
-    widest = int(min(_MOST_VECTORS, max(ir.as_expr(ir.ceildiv(problem.columns, lanes)).hi, 1)))
     fitting = [
         (rows, vectors)
+        for vectors in widths
         for rows in range(1, tallest + 1)
-        for vectors in range(1, widest + 1)
         if rows * vectors + (vectors if rows > 1 else 0) + spare <= target.vector_registers
     ]
+    lanes = target.lanes(problem.element_bytes)
     return min(fitting, key=lambda tile: cycles_per_step(problem, *tile, lanes))
+
+
+def refit_rows(tiling: Tiling, part: Problem, target: Target) -> Tiling:
+    """For a contraction that has been placed in another's loops, and computes a part at a time."""
+    return dataclasses.replace(tiling, rows=_register_tile(part, target, [tiling.vectors])[0])
 
 
 def choose_tiling(problem: Problem, target: Target, *, fed: bool, stacked: int = 1) -> Tiling:
@@ -95,48 +110,51 @@ def choose_tiling(problem: Problem, target: Target, *, fed: bool, stacked: int =
     A task covers `stacked` of the batch's matrices.
     """
     lanes = target.lanes(problem.element_bytes)
-    rows, vectors = _register_tile(problem, target, lanes)
-    height, depth = ir.estimate(problem.rows), max(ir.estimate(problem.depth), 1)
-    panels = max(math.ceil(ir.estimate(problem.columns) / (vectors * lanes)), 1)
-    matrices = problem.batch * problem.groups // stacked
-    row_bytes = depth * stacked * problem.element_bytes
-    panel_bytes = row_bytes * vectors * lanes
-    tile_cycles = (depth + 8) * stacked * rows * vectors // _FMAS_PER_CYCLE + 1
-    strips = max(math.ceil(height / rows), 1)
-    wanted = TASKS_PER_CORE * target.cores
+    widest = min(_MOST_VECTORS, max(ir.as_expr(ir.ceildiv(problem.columns, lanes)).hi, 1))
+    rows, vectors = _register_tile(problem, target, range(1, int(widest) + 1))
 
+    # The work is a grid of strips (a tile high) by panels (a tile wide), for each matrix.
+    matrices, depth = problem.batch * problem.groups // stacked, max(ir.estimate(problem.depth), 1)
+    strips = max(math.ceil(ir.estimate(problem.rows) / rows), 1)
+    panels = max(math.ceil(ir.estimate(problem.columns) / (vectors * lanes)), 1)
+    strip_bytes = rows * depth * stacked * problem.element_bytes
+    panel_bytes = vectors * lanes * depth * stacked * problem.element_bytes
+    tile_cycles = (depth + 8) * stacked * rows * vectors // _FMAS_PER_CYCLE + 1
+    tasks = TASKS_PER_CORE * target.cores
     resident = panels * panel_bytes <= target.l2_bytes // 2
-    if (resident or fed) and matrices * strips >= wanted * (1 if resident else 2):
-        # A task makes whole rows. Its inputs stay in the first cache, or if panels stream, the second.
-        fits = (target.l1_bytes // 2 if resident else target.l2_bytes // 2) // (row_bytes * rows)
-        fewest = math.ceil(TASK_CYCLES / (tile_cycles * panels))
-        block = max(min(max(fits, 4), matrices * strips // wanted), fewest, 1)
-        panel_block = panels if isinstance(problem.columns, int) else 1 << 30
+
+    if resident:
+        whole_rows = matrices * strips >= tasks
     else:
-        # A task is one panel by many rows, so that each weight is fetched from memory once.
-        block = max(target.l2_bytes * 3 // 4 // (row_bytes * rows), 8 if problem.constant else 4)
-        block = min(
-            block,
-            max(matrices * strips * panels // wanted, 4),
-            strips if isinstance(problem.rows, int) else block,
-        )
+        # Reading what another core has just written costs more than streaming panels again.
+        streamable = panels * panel_bytes <= _STREAMABLE_L2S * target.l2_bytes
+        whole_rows = fed and streamable and matrices * strips >= 3 * target.cores
+    if whole_rows:
+        # A task makes whole rows of results, which it then writes in the order of memory.
+        block = math.ceil(TASK_CYCLES / (tile_cycles * panels))
+        if not problem.constant:
+            block = max(block, min(_STRIPS_PER_PANEL_FETCH, matrices * strips // tasks))
+        panel_block = panels if isinstance(problem.columns, int) else _UNBOUNDED
+    else:
+        # A task is one panel by many strips, so that each weight comes from memory once.
+        block = max(target.l2_bytes * 3 // 4 // strip_bytes, 2 * _STRIPS_PER_PANEL_FETCH)
+        block = min(block, max(matrices * strips * panels // tasks, _STRIPS_PER_PANEL_FETCH))
         panel_block = balanced(panels, math.ceil(TASK_CYCLES / (tile_cycles * min(block, strips))))
 
+    depth_block = _UNBOUNDED
+    matrix_panel_bytes = panel_bytes // stacked
+    if isinstance(problem.depth, int) and matrix_panel_bytes > target.l2_bytes // 2 and strips > 1:
+        depth_block = balanced(depth, depth * (target.l2_bytes // 8) // matrix_panel_bytes)
     is_static = not ir.symbols([problem.rows, problem.columns, problem.depth])
-    too_deep = (
-        isinstance(problem.depth, int)
-        and panel_bytes // stacked > target.l2_bytes // 2
-        and strips > 1
-    )
     return Tiling(
         rows=rows,
         vectors=vectors,
         lanes=lanes,
         row_block=balanced(problem.rows, block * rows, rows),
         panel_block=panel_block,
-        depth_block=balanced(depth, target.l2_bytes // 8 * depth * stacked // panel_bytes)
-        if too_deep
-        else 1 << 62,
+        depth_block=depth_block,
+        strips_outside=whole_rows and resident and problem.constant,
+        whole_matrices=whole_rows and not problem.constant and 2 * matrices >= tasks,
         parallel=not is_static or matrices * strips * panels * tile_cycles >= 2 * TASK_CYCLES,
         prefetch=not resident,
     )
