@@ -12,6 +12,8 @@ from tensmith.ir import DType
 ZEROS = "@zeros = private constant [2048 x i8] zeroinitializer, align 64"
 """What a load that is switched off reads instead; as large as the widest vector."""
 
+_WIDEST_SHUFFLED_STRIDE = 2
+
 
 class Place(NamedTuple):
     """The elements that an access touches.
@@ -48,6 +50,10 @@ def load(w: Writer, place: Place, enabled: Value | None) -> Value:
         zeros = Value("zeroinitializer", dtype, lanes)
         callee = w.callee(name, zeros.type, [pointer.type, mask.type, zeros.type])
         return w.define(f"call {callee}({_aligned(pointer, dtype)}, {mask}, {zeros})", dtype, lanes)
+    if lanes and 1 < stride <= _WIDEST_SHUFFLED_STRIDE and lanes * stride * dtype.bytes <= 2048:
+        span = (count - 1) * stride + 1
+        dense = load(w, Place(pointer, dtype, span, 1, span), enabled)
+        return w.shuffle(dense, list(range(0, lanes * stride, stride)))
     if lanes and stride != 1:
         return w.assemble([load(w, _lane(w, place, i), enabled) for i in range(count)], lanes)
     if mask is not None:

@@ -26,23 +26,29 @@ def lay_out(calls: Iterable[Call]) -> tuple[dict[Constant, int], int]:
 
 def pack(offsets: dict[Constant, int], size: int) -> Array:
     block = runtime.allocate(size)
+    owner, arrays = None, dict[tir.Buffer, Array]()
     for constant, offset in ir.tracked("Packing weights", list(offsets.items())):
-        array = _contents(constant)
-        np.ndarray(array.shape, array.dtype, block, offset)[...] = array
+        if isinstance(constant, Value):
+            array = constant.data
+        else:
+            # The constants of one call come together, and share their intermediate results.
+            if owner != (owner := (constant.kernel, constant.sources)):
+                pairs = zip(constant.kernel.original.buffers, constant.sources, strict=True)
+                arrays = {buffer: x.data for buffer, x in pairs if x and x.data is not None}
+            array = _precompute(constant, arrays)
+        np.ndarray(ir.as_shape(constant.type.shape), constant.type.dtype.numpy, block, offset)[
+            ...
+        ] = array
     return block
 
 
-def _contents(constant: Constant) -> Array:
-    if isinstance(constant, Value):
-        assert constant.data is not None
-        return constant.data
-    pairs = zip(constant.kernel.original.buffers, constant.sources, strict=True)
-    arrays = {buffer: _contents(source) for buffer, source in pairs if source is not None}
+def _precompute(constant: Packed, arrays: dict[tir.Buffer, Array]) -> Array:
     blocks = {block.buffer: block for block in constant.kernel.scheduled.precomputed}
 
     def operands(buffer: tir.Buffer) -> list[tir.Buffer]:
-        return [x for x in tir.buffers(blocks[buffer].value) if x in blocks]
+        return [] if buffer in arrays else tir.buffers(blocks[buffer].value)
 
     for buffer in ir.postorder([constant.buffer], operands):
-        arrays[buffer] = te.evaluate_block(blocks[buffer], arrays)
+        if buffer not in arrays:
+            arrays[buffer] = te.evaluate_block(blocks[buffer], arrays)
     return arrays[constant.buffer]

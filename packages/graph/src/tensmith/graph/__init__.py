@@ -6,6 +6,7 @@ from tensmith.graph.definition import Kind, kind_of
 from tensmith.graph.folding import elements
 from tensmith.graph.fusion import fuse
 from tensmith.graph.kernel import FusedGraph, Kernel, storage
+from tensmith.graph.layers import resample, transposed_convolution
 from tensmith.graph.memory import MemoryPlan, aligned, plan_memory
 from tensmith.graph.passes import PIPELINE
 
@@ -25,6 +26,8 @@ __all__ = [
     "fuse",
     "kind_of",
     "plan_memory",
+    "resample",
     "rewrite",
     "storage",
+    "transposed_convolution",
 ]

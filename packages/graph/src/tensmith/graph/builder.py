@@ -81,28 +81,43 @@ class Builder:
 
 
 class Rewriter(Builder):
-    """A builder that is replaying a graph, and knows how often each new value is read."""
+    """A builder that is replaying a graph. `original` is the node that it has reached."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
-        self.uses: Counter[Value] = Counter()
+        self.original: Value
+        self._counterparts: dict[Value, Value] = {}
+        self._uses: Counter[Value] = Counter()
 
-    def is_shared(self, value: Value) -> bool:
-        return self.uses[value] > 1
+    def counterpart(self, old: Value) -> Value:
+        return self._counterparts.get(old, old)
+
+    def is_shared(self, new: Value) -> bool:
+        """Whether more than one node may read a value of the new graph."""
+        return self._uses[new] > 1
 
     def again(self, node: Value, *inputs: Value, **changes: Any) -> Value:
         """The operator of `node` on other inputs, with some attributes changed."""
         assert node.op is not None
         return self.apply(node.op, *inputs, **{**node.attributes, **changes})
 
+    def replay(self, node: Value) -> Value:
+        return self.again(node, *map(self.counterpart, node.inputs))
 
-def rewrite(graph: Graph, rule: Callable[[Rewriter, Value], Value | None]) -> Graph:
-    """Offers each node, over its rewritten inputs, to `rule`, which may give a replacement."""
+    def record(self, old: Value, new: Value, readers: int) -> None:
+        self._counterparts[old] = new
+        self._uses[new] += readers
+
+
+def rewrite(
+    graph: Graph,
+    rule: Callable[[Rewriter, Value], Value | None] = lambda b, node: None,
+    replay: Callable[[Rewriter, Value], Value] = Rewriter.replay,
+) -> Graph:
+    """Replays each node over its new inputs, and offers it to `rule`, which may replace it."""
     b = Rewriter(graph)
-    new: dict[Value, Value] = {}
     for old in graph.nodes:
-        b.span = old.span
-        node = b.again(old, *[new.get(x, x) for x in old.inputs])
-        new[old] = (rule(b, node) if node.op is not None else None) or node
-        b.uses[new[old]] += len(graph.users[old])
-    return b.finish((name, new.get(value, value)) for name, value in graph.outputs)
+        b.original, b.span = old, old.span
+        node = replay(b, old)
+        b.record(old, (node.op and rule(b, node)) or node, len(graph.users[old]))
+    return b.finish((name, b.counterpart(value)) for name, value in graph.outputs)

@@ -10,7 +10,7 @@ from typing import Any
 
 from tensmith import ir, te, tir
 from tensmith.graph.core import Operator, Value
-from tensmith.ir import TensorType, ops
+from tensmith.ir import TensorType
 
 
 class Kind(enum.IntEnum):
@@ -48,6 +48,33 @@ class Definition:
         kinds = [_classify(tensor) for tensor in self.stages]
         return max(kinds, default=Kind.RESHAPE)
 
+    def operand_axes(self, axis: int) -> list[int | None] | None:
+        """For each operand, the axis that one of the result's runs along in step, if any.
+
+        None if elements along that axis are not all computed alike from their own positions.
+        """
+        runs_along: dict[tir.Buffer, int | None] = {self.result: axis}
+        for stage in reversed(self.stages):
+            assert stage.body is not None
+            var = None if (at := runs_along[stage]) is None else stage.axes[at]
+            followed = False
+            for node in ir.walk(stage.body):
+                uses = [at for at, arg in enumerate(node.args) if arg is var]
+                if not isinstance(node, tir.Load):
+                    if uses:
+                        return None
+                    continue
+                found = uses[0] if uses else None
+                if len(uses) > 1 or runs_along.setdefault(node.buffer, found) != found:
+                    return None
+                if var is not None and found is not None:
+                    followed = node.buffer.shape[found] == tir.extent(var)
+                    if not followed:
+                        return None
+            if var is not None and not followed:
+                return None
+        return [runs_along.get(operand) for operand in self.operands]
+
 
 def _classify(tensor: te.Tensor) -> Kind:
     body = tensor.body
@@ -55,7 +82,7 @@ def _classify(tensor: te.Tensor) -> Kind:
     loads = ir.find(tir.Load, body)
     for reduction in ir.find(tir.Reduce, body):
         factors = ir.find(tir.Load, reduction.term)
-        if ir.is_op(reduction.term, ops.MUL) and len({load.buffer for load in factors}) > 1:
+        if len({load.buffer for load in factors}) > 1:
             return Kind.CONTRACTION
         indices = [i for load in factors for i in load.args]
         is_whole = all(isinstance(i, ir.Var | ir.Const) for i in indices)

@@ -11,6 +11,7 @@ from tensmith.tir.buffer import (
     extent,
     identity,
     lane_count,
+    points,
     replace_loads,
     unconditional,
 )
@@ -79,6 +80,7 @@ __all__ = [
     "identity",
     "lane_count",
     "lower",
+    "points",
     "rebuild",
     "replace_loads",
     "seq",

@@ -25,15 +25,21 @@ def _checked_read(x: Tensor, indices: Sequence[Dim]) -> Expr:
     return ir.check(ir.all_of(valid), x[positions])
 
 
-def take(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    """The slices of `x` along `axis` that `indices` name."""
+def take(x: Tensor, indices: Tensor, *, axis: int = 0, checked: bool = True) -> Tensor:
+    """The slices of `x` along `axis` that `indices` name.
+
+    `checked` may be off only for constant indices that are known to lie from 0 to the last.
+    """
     axis = resolve_axis(axis, x.ndim)
     stop = axis + indices.ndim
-    return te.compute(
-        replaced(x.shape, axis, *indices.shape),
-        lambda *at: _checked_read(x, [*at[:axis], indices[at[axis:stop]], *at[stop:]]),
-        "take",
-    )
+
+    def element(*at: Expr) -> Expr:
+        chosen = indices[at[axis:stop]]
+        return _checked_read(
+            x, [*at[:axis], chosen if checked else chosen.astype(ir.INDEX), *at[stop:]]
+        )
+
+    return te.compute(replaced(x.shape, axis, *indices.shape), element, "take")
 
 
 def take_along_axis(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:

@@ -61,6 +61,11 @@ def _sink(b: Rewriter, node: Value) -> Value | None:
         if node.ndim < len(order):
             kept = [source for axis, source in enumerate(order) if axis not in reduced]
             order = [sorted(kept).index(source) for source in kept]
+    elif node.op is topi.take and node.inputs[1].ndim == 1 and leaders[0] is node.inputs[0]:
+        source, indices = leaders[0].inputs[0], node.inputs[1]
+        return transposed(
+            b, b.again(node, source, indices, axis=order[attributes.get("axis", 0)]), order
+        )
     elif node.op in _NAME_ONE_AXIS:
         changes = {"axis": order[attributes["axis"]]}
     elif node.op is not None and (name := _PER_AXIS.get(node.op)):

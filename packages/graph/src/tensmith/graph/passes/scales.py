@@ -13,7 +13,7 @@ def fold_scales(graph: Graph, context: ir.PassContext) -> Graph:
     return rewrite(graph, _fold)
 
 
-def _per_channel(node: Value, op: Operator) -> tuple[Value, Value] | None:
+def per_channel(node: Value, op: Operator) -> tuple[Value, Value] | None:
     """If `node` is `op` of a tensor and a finite constant for each of its channels, those two."""
     if node.op is op and node.dtype.is_float:
         for x, c in (node.inputs, node.inputs[::-1]):
@@ -27,7 +27,7 @@ def _per_channel(node: Value, op: Operator) -> tuple[Value, Value] | None:
 
 def _linear_part(b: Rewriter, x: Value) -> tuple[Value, Value | None] | None:
     """The layer with constant weights and the bias that make up `x`, if nothing else reads them."""
-    layer, bias = _per_channel(x, topi.add) or (x, None)
+    layer, bias = per_channel(x, topi.add) or (x, None)
     has_weights = layer.op is topi.convolution or (
         layer.op is topi.matmul and layer.inputs[1].ndim == 2
     )
@@ -37,10 +37,10 @@ def _linear_part(b: Rewriter, x: Value) -> tuple[Value, Value | None] | None:
 
 
 def _fold(b: Rewriter, node: Value) -> Value | None:
-    if (shift := _per_channel(node, topi.add)) and (linear := _linear_part(b, shift[0])):
+    if (shift := per_channel(node, topi.add)) and (linear := _linear_part(b, shift[0])):
         layer, bias = linear
         return None if bias is None else b.apply(topi.add, layer, b.apply(topi.add, bias, shift[1]))
-    if (scaling := _per_channel(node, topi.multiply)) and (linear := _linear_part(b, scaling[0])):
+    if (scaling := per_channel(node, topi.multiply)) and (linear := _linear_part(b, scaling[0])):
         (layer, bias), scale = linear, scaling[1]
         x, weights = layer.inputs
         trailing = weights.ndim - 1 if layer.op is topi.convolution else 0

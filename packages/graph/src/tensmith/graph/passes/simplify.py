@@ -11,11 +11,13 @@ from tensmith.graph.definition import Kind, kind_of
 
 
 def simplify(graph: Graph, context: ir.PassContext) -> Graph:
-    """Merges reshapes, and shrinks constants that repeat along an axis."""
+    """Merges reshapes, resolves constant indices, and shrinks constants that repeat."""
     return rewrite(graph, _simplify)
 
 
 def _simplify(b: Rewriter, node: Value) -> Value | None:
+    if node.op is topi.take:
+        return _take_constants(b, node)
     kind = kind_of(node)
     if kind is Kind.RESHAPE:
         source = next(x for x in node.inputs if x.type.size == node.type.size)
@@ -32,6 +34,24 @@ def _simplify(b: Rewriter, node: Value) -> Value | None:
     ):
         return b.again(node, *[_without_repeats(b, x) for x in node.inputs])
     return None
+
+
+def _take_constants(b: Rewriter, node: Value) -> Value | None:
+    """Constant indices need no check at run time, and a single one is a slice."""
+    x, indices = node.inputs
+    axis = topi.resolve_axis(node.attributes.get("axis", 0), x.ndim)
+    if indices.data is None or indices.data.size == 0:
+        return None
+    size, least, most = x.shape[axis], int(indices.data.min()), int(indices.data.max())
+    message = f"an index is out of range for axis {axis} of {x.type}"
+    if ir.prove(ir.as_expr(size) > max(most, -1 - least)) is False:
+        raise ir.TypeCheckError(f"{node.span}: {message}")
+    b.require(ir.require(ir.as_expr(size) > max(most, -1 - least), message))
+    if indices.data.size == 1:
+        start = ir.as_dim(least + size if least < 0 else least)
+        part = b.apply(topi.strided_slice, x, axis=axis, start=start, count=1)
+        return b.apply(topi.reshape, part, shape=node.shape)
+    return b.apply(topi.take, x, indices, axis=axis, checked=least < 0)
 
 
 def _without_repeats(b: Builder, value: Value) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from tensmith import ir, topi
+from tensmith import graph, ir, topi
 from tensmith.frontends.onnx.converter import Context, converts, one_of
 from tensmith.graph import Value
 
@@ -73,6 +73,33 @@ def convolution(
         c, x, _kernel_size(c, weights, kernel_shape), strides, dilations, pads, auto_pad
     )
     y = c(topi.convolution, c.channels_last(x), weights, window=window, groups=group)
+    return c.channels_first(y if bias is None else c(topi.add, y, bias))
+
+
+@converts("ConvTranspose")
+def transposed_convolution(
+    c: Context,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    one_of(auto_pad, "ConvTranspose with auto_pad", "NOTSET", "VALID")
+    window = _window(
+        c, x, _kernel_size(c, weights, kernel_shape), strides, dilations, pads, auto_pad
+    )
+    extra = output_padding or (0,) * len(window.size)
+    c.require(len(extra) == len(window.size), f"output_padding {list(extra)} has the wrong length")
+    crop = tuple((a, b - n) for (a, b), n in zip(window.padding, extra, strict=True))
+    window = dataclasses.replace(window, padding=crop)
+    y = graph.transposed_convolution(c.builder, c.channels_last(x), weights, window, group)
     return c.channels_first(y if bias is None else c(topi.add, y, bias))
 
 

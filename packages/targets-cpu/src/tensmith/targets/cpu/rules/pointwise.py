@@ -52,7 +52,7 @@ def reduces_along_memory(stage: Stage) -> bool:
     if not taps or not columns:
         return bool(taps)
     loads = [x for x in ir.find(tir.Load, stage.term) if x.buffer.scope != "constant"]
-    return any(step(x, taps[-1]) == 1 and step(x, columns[-1]) not in (0, 1) for x in loads)
+    return any(step(x, taps[-1]) in (1, 2) and step(x, columns[-1]) not in (0, 1) for x in loads)
 
 
 def schedule_reduction(stage: Stage, target: ir.Target) -> list[Var]:
