@@ -29,7 +29,7 @@ class Step:
                 totals = ir.find(tir.Reduce, block.value)
                 known = all(x.scope == "constant" for x in tir.buffers(block.value))
                 if totals and not known:
-                    per_term = max(len(ir.find(tir.Load, totals[0].term)), 1)
+                    per_term = 1 + ir.is_op(totals[0].term, ir.ops.MUL)
                     taps = ir.product(map(tir.extent, totals[0].axes))
                     total += block.buffer.type.size * taps * per_term
                 elif not known and not isinstance(block.value, tir.Load):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 
 from tensmith import ir, te, tir, topi
 from tensmith.graph.core import Value
 from tensmith.graph.definition import Definition
-from tensmith.ir import INDEX, INT64, Apply, Array, Const, Expr, ops
+from tensmith.ir import INDEX, INT64, Apply, Array, Const, Expr, Var, ops
 
 _MOST_SYMBOLIC_ELEMENTS = 64
 _FREE_GROWTH = 1 << 20
@@ -65,11 +66,16 @@ def fold_symbolically(definition: Definition, inputs: Sequence[Value]) -> tuple[
         steps = ir.product(map(tir.extent, [*stage.axes, *taps]))
         if None in known.values() or not isinstance(steps, int) or steps > _MOST_SYMBOLIC_ELEMENTS:
             return None
-        results = [_resolve(ir.substitute(stage.body, at), known) for at in tir.points(stage.axes)]
+        results = [_resolve(ir.substitute(stage.body, at), known) for at in _points(stage.axes)]
         if any(tir.buffers(x) or tir.without_checks(x)[0] is not x for x in results):
             return None
         known[stage] = results
     return None if (result := known[definition.result]) is None else tuple(result)
+
+
+def _points(axes: Sequence[Var]) -> Iterator[dict[Var, int]]:
+    for point in itertools.product(*[range(ir.estimate(tir.extent(axis))) for axis in axes]):
+        yield dict(zip(axes, point, strict=True))
 
 
 def _resolve(expr: Expr, known: Mapping[tir.Buffer, Sequence[Expr] | None]) -> Expr:
@@ -78,7 +84,7 @@ def _resolve(expr: Expr, known: Mapping[tir.Buffer, Sequence[Expr] | None]) -> E
             items = known[node.buffer] or ()
             return items[at.value] if 0 <= at.value < len(items) else node
         if isinstance(node, tir.Reduce):
-            terms = [_resolve(ir.substitute(node.term, at), known) for at in tir.points(node.axes)]
+            terms = [_resolve(ir.substitute(node.term, at), known) for at in _points(node.axes)]
             return functools.reduce(
                 lambda a, b: _as_index(ir.apply(node.op, a, b)), terms, node.init
             )

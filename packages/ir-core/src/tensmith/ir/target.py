@@ -31,8 +31,6 @@ class Target:
     l2_bytes: int = 512 << 10
     memory_bytes_per_cycle: int = 5
     """What one core can stream from main memory."""
-    separate_adders: bool = False
-    """Whether vector additions run beside the multiply-adds, and not in their place."""
 
     def lanes(self, element_bytes: int) -> int:
         return max(self.vector_bytes // element_bytes, 1)
@@ -65,20 +63,13 @@ def _checked(base: Target, key: str, value: Any) -> Any:
     if key not in known:
         raise CompileError(f"a target has no field {key!r}; its fields are {', '.join(known)}")
     match getattr(base, key), value:
-        case int(), int() if type(value) is type(getattr(base, key)) and (
-            value is False or value > 0
-        ):
+        case int(), int() if not isinstance(value, bool) and value > 0:
             return value
         case str(), str():
             return value
         case tuple(), list() | tuple() if all(isinstance(item, str) for item in value):
             return tuple(value)
-    wanted = {
-        bool: "true or false",
-        int: "a positive integer",
-        str: "a string",
-        tuple: "a list of strings",
-    }
+    wanted = {int: "a positive integer", str: "a string", tuple: "a list of strings"}
     raise CompileError(
         f"the target's {key!r} must be {wanted[type(getattr(base, key))]}, not {value!r}"
     )

@@ -11,7 +11,6 @@ from tensmith.tir.buffer import (
     extent,
     identity,
     lane_count,
-    points,
     replace_loads,
     unconditional,
 )
@@ -80,7 +79,6 @@ __all__ = [
     "identity",
     "lane_count",
     "lower",
-    "points",
     "rebuild",
     "replace_loads",
     "seq",

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeAlias
 
@@ -152,12 +151,6 @@ def extent(axis: Var) -> Dim:
     return axis.extent
 
 
-def points(axes: Sequence[Var]) -> Iterator[dict[Var, int]]:
-    """Every combination of values that axes of static extent can take."""
-    for point in itertools.product(*[range(ir.estimate(extent(axis))) for axis in axes]):
-        yield dict(zip(axes, point, strict=True))
-
-
 def lane_count(axis: Var) -> int:
     """The width of the vectors that a vectorised loop over `axis` uses: a power of two."""
     return 1 << int(axis.hi).bit_length()
@@ -189,10 +182,4 @@ def unconditional(expr: Expr) -> set[Expr]:
             reached.add(node)
             lazy = ir.is_op(node, ops.SELECT) or ir.is_op(node, ops.CHECK)
             pending += node.args[:1] if lazy else node.args
-            if ir.is_op(node, ops.SELECT) and not any(map(_has_branches, node.args[1:])):
-                pending += set(ir.find(Load, node.args[1])).intersection(ir.walk(node.args[2]))
     return reached
-
-
-def _has_branches(expr: Expr) -> bool:
-    return any(ir.is_op(x, ops.SELECT) or ir.is_op(x, ops.CHECK) for x in ir.walk(expr))

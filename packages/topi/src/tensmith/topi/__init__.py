@@ -4,7 +4,7 @@ An operator is a function from tensors, given by position, and hashable attribut
 keyword, to a tensor. Everything else that the compiler knows about it follows from that definition.
 """
 
-from tensmith.topi.conv import convolution, patches
+from tensmith.topi.conv import convolution
 from tensmith.topi.creation import arange, full, literal
 from tensmith.topi.gather import gather_nd, take, take_along_axis
 from tensmith.topi.linear import matmul
@@ -18,7 +18,6 @@ from tensmith.topi.movement import (
     tile,
     transpose,
 )
-from tensmith.topi.paired import paired_matmul
 from tensmith.topi.pointwise import (
     Operator,
     absolute,
@@ -133,8 +132,6 @@ __all__ = [
     "multiply",
     "negative",
     "pad",
-    "paired_matmul",
-    "patches",
     "power",
     "reciprocal",
     "reduce_max",

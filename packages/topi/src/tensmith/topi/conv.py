@@ -33,15 +33,3 @@ def convolution(x: Tensor, weights: Tensor, *, window: Window, groups: int = 1) 
         return te.sum(sample * weights[(o, c, *taps)], [*taps, c])
 
     return te.compute(shape, element, "convolution", guards)
-
-
-def patches(x: Tensor, *, window: Window) -> Tensor:
-    """What each window covers, as one row in the order `[*taps, channel]`: im2col."""
-    counts, guards = window.output_shape(x)
-    padded, row = window.padded(x, 0), (*window.size, x.shape[-1])
-
-    def element(n: Expr, *at: Expr) -> Expr:
-        *taps, channel = ir.unravel(at[-1], row)
-        return padded[(n, *window.positions(at[:-1], taps), channel)]
-
-    return te.compute((x.shape[0], *counts, ir.product(row)), element, "patches", guards)

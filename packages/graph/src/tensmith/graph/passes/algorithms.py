@@ -1,4 +1,4 @@
-"""Choosing the algorithms that multiply less, where a model of the machine says that they pay."""
+"""Choosing between direct and Winograd convolution, and the size of Winograd's tiles."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import numpy as np
 from tensmith import ir, topi
 from tensmith.graph.builder import Rewriter, rewrite
 from tensmith.graph.core import Graph, Value
-from tensmith.ir import Array, Target
 
 _FMAS_PER_CYCLE = 2
 _TRANSFORM_CYCLES = 0.6
@@ -17,66 +16,28 @@ _TRANSFORM_CYCLES = 0.6
 _TILE_OVERHEAD = 8
 """Starting and storing a register tile, in steps of its reduction."""
 
-_PAIRED_TIME = 0.85
-"""Of a full register tile, against the plain one's."""
-_SCALING_CYCLES = 8
-"""For each vector of the input, before a paired product."""
-_WEIGHT_SAMPLES = 4096
-
 
 def choose_algorithms(graph: Graph, context: ir.PassContext) -> Graph:
-    target = context.target
-
     def rule(b: Rewriter, node: Value) -> Value | None:
-        if node.op not in (topi.matmul, topi.convolution) or node.dtype is not ir.FLOAT32:
+        if node.op is not topi.convolution or not (tiles := _winograd_tiles(node)):
             return None
-        (x, weights), lanes = node.inputs, target.lanes(node.dtype.bytes)
-        if weights.data is None or node.attributes.get("groups", 1) != 1 or node.type.size == 0:
+        tile = min([None, *tiles], key=lambda tile: _cycles(node, tile, context.target))
+        if tile is None:
             return None
-        if node.op is topi.matmul:
-            is_dense_layer = weights.ndim == 2 and _pairing_pays(node, weights.data, target)
-            return b.apply(topi.paired_matmul, x, weights, lanes=lanes) if is_dense_layer else None
-        window = node.attributes["window"]
-        if tile := min(
-            [None, *_winograd_tiles(node)], key=lambda tile: _cycles(node, tile, target)
-        ):
-            return b.apply(topi.winograd_convolution, x, weights, window=window, tile=tile)
-        if x.shape[-1] % (4 * lanes) == 0 and _pairing_pays(node, weights.data, target):
-            matrix = np.moveaxis(weights.data, 1, -1).reshape(len(weights.data), -1).T
-            rows = b.apply(topi.patches, x, window=window)
-            return b.apply(topi.paired_matmul, rows, b.constant(matrix), lanes=lanes)
-        return None
+        return b.apply(
+            topi.winograd_convolution, *node.inputs, window=node.attributes["window"], tile=tile
+        )
 
     return rewrite(graph, rule)
 
 
-def _pairing_pays(product: Value, weights: Array, target: Target) -> bool:
-    rows, columns = ir.estimate(ir.product(product.shape[:-1])), ir.estimate(product.shape[-1])
-    depth, lanes = weights.size // columns, target.lanes(weights.itemsize)
-    if not target.separate_adders or depth % 2 or depth < 16 * lanes:
-        return False
-    strip = min((target.vector_registers - 6) // 2, 8)  # a shorter one takes as long
-    plain = rows * columns / _FMAS_PER_CYCLE
-    paired = math.ceil(rows / strip) * strip * columns / _FMAS_PER_CYCLE * _PAIRED_TIME
-    fetching = columns * target.vector_bytes / target.memory_bytes_per_cycle
-    return max(paired, fetching) + rows * _SCALING_CYCLES < 0.97 * plain and _is_dense(weights)
-
-
-def _is_dense(weights: Array) -> bool:
-    """Whether these are ordinary weights. A selection or a mask relies on its exact zeros."""
-    picks = np.random.default_rng(0).integers(weights.size, size=_WEIGHT_SAMPLES)
-    sample = np.abs(weights[np.unravel_index(picks, weights.shape)])
-    is_varied = len(np.unique(sample)) > 64 and np.mean(sample == 0) < 0.25
-    return bool(
-        is_varied and np.median(sample) > 1e-9 and -1e9 < weights.min() <= weights.max() < 1e9
-    )
-
-
 def _winograd_tiles(conv: Value) -> list[tuple[int, ...]]:
     window, weights = conv.attributes["window"], conv.inputs[1].data
-    applies = len(window.size) <= 2 and {*window.strides, *window.dilations} == {1}
     if (
-        not applies
+        conv.attributes.get("groups", 1) != 1
+        or conv.dtype is not ir.FLOAT32
+        or len(window.size) > 2
+        or {*window.strides, *window.dilations} != {1}
         or not 1 < max(window.size) <= 5
         or weights is None
         or not np.isfinite(weights).all()

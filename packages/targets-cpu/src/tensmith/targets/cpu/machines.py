@@ -55,8 +55,7 @@ def native() -> Target:
     best = usable[-1]
     return dataclasses.replace(
         best,
-        cpu=(cpu := llvm.get_host_cpu_name()),
-        separate_adders=cpu.startswith("znver") and cpu >= "znver3",
+        cpu=llvm.get_host_cpu_name(),
         cores=os.cpu_count() or 1,
         l1_bytes=_cache_bytes(1) or best.l1_bytes,
         l2_bytes=_cache_bytes(2) or best.l2_bytes,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensmith import ir
-from tensmith.ir import Expr, Var, ops
+from tensmith.ir import Expr, Var
 from tensmith.tir import stmt as s
 from tensmith.tir.buffer import Buffer, Load, Scope, extent, identity, lane_count
 from tensmith.tir.schedule.stage import Stage
@@ -16,15 +16,6 @@ _MOST_VALUES_IN_REGISTERS = 1024
 
 def loop_nest(stage: Stage) -> s.Stmt:
     return _Nest(stage).produce(stage.loops, stage.target, stage.write_cache)
-
-
-def _add_products(total: Expr, term: Expr) -> Expr:
-    """`total + term`, associated so that each product in `term` is fused with an addition."""
-    if ir.is_op(term, ops.SELECT) and all(arg.args for arg in term.args[1:]):
-        return ir.select(term.args[0], *[_add_products(total, arg) for arg in term.args[1:]])
-    if ir.is_op(term, ops.ADD) and all(ir.is_op(arg, ops.MUL) for arg in term.args):
-        return total + term.args[0] + term.args[1]
-    return total + term
 
 
 class _Nest:
@@ -92,8 +83,6 @@ class _Nest:
 
     def _combine(self, total: Load, term: Expr) -> s.Store:
         assert self.stage.combiner is not None
-        if self.stage.combiner is ops.ADD and not self.lanes:
-            return s.Store(total, _add_products(total, term))
         return s.Store(total, ir.apply(self.stage.combiner, total, term))
 
     def _spatial(self, loops: Sequence[Var]) -> list[Var]:

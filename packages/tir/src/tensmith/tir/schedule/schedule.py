@@ -8,21 +8,12 @@ from collections.abc import Sequence
 from tensmith import ir
 from tensmith.ir import Expr, Var
 from tensmith.tir import stmt as s
-from tensmith.tir.buffer import (
-    Access,
-    Buffer,
-    buffers,
-    extent,
-    points,
-    replace_loads,
-    unconditional,
-)
+from tensmith.tir.buffer import Access, Buffer, buffers, extent, replace_loads, unconditional
 from tensmith.tir.schedule.layout import Layout
 from tensmith.tir.schedule.nest import loop_nest
 from tensmith.tir.schedule.region import Range, covering
 from tensmith.tir.schedule.stage import ScheduleError, Stage
 from tensmith.tir.traversal import captured
-from tensmith.tir.verify import MAX_UNROLL
 
 
 class Schedule:
@@ -182,7 +173,6 @@ class Schedule:
         """Moves `value`, a load or any other part of `reader`, into a new stage, and returns it.
 
         The copy has a dimension for each loop that `value` depends on, arranged by `layout`.
-        `value` may also use short axes of the caller's own, and then stands for several parts.
         """
         step = f"cache `{value}`"
         loops = [var for var in reader.loops if var in value.free]
@@ -190,16 +180,12 @@ class Schedule:
         if reader.parent is not None or reader.attached:
             raise reader.refusal(step, "stages are already placed in it, or it in another")
         always = unconditional(reader.value) | unconditional(reader.term)
-        if not set(loops) <= set(layout.loops):
-            raise reader.refusal(step, "the layout must be made from the loops that it depends on")
-        extra = [var for var in layout.loops if var not in reader.loops]
-        if any(var.hi >= MAX_UNROLL for var in extra):
-            raise reader.refusal(step, "the layout has a long axis that is not one of its loops")
-        parts = {ir.substitute(value, point): point for point in points(extra)}
-        if not always.issuperset(parts) or reader.total in value.free:
+        if value not in always or reader.total in value.free:
             raise reader.refusal(step, "it is not a value that the stage always reads")
+        if not set(loops) <= set(layout.loops) <= set(reader.loops):
+            raise reader.refusal(step, "the layout must be made from the loops that it depends on")
         for var in layout.loops:
-            if var not in extra and ir.as_dim(reader.extents[var]) != extent(var):
+            if ir.as_dim(reader.extents[var]) != extent(var):
                 raise reader.refusal(step, f"{var.name} has a tail; cache before splitting")
 
         axes = tuple(Var(var.name, extent=var.extent) for var in layout.dimensions)
@@ -208,8 +194,7 @@ class Schedule:
         origin = min((buffer.name for buffer in buffers(value)), default=reader.name)
         copy = Buffer(f"{origin}_cache", tuple(map(extent, axes)), value.dtype)
         cached = copy[[layout.position[var] for var in layout.dimensions]]
-        reads = {part: ir.substitute(cached, point) for part, point in parts.items()}
-        reader.transform(lambda expr: ir.rewrite(expr, lambda x: reads.get(x, x)))
+        reader.transform(lambda expr: ir.rewrite(expr, lambda x: cached if x is value else x))
         stage = Stage(s.Block(copy, axes, element))
         self._steps.insert(self._steps.index(reader), stage)
         self._temporaries.append(copy)

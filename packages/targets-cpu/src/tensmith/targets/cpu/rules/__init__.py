@@ -63,7 +63,7 @@ class _Scheduler:
             tiling = choose_tiling(
                 problem,
                 self.target,
-                fed=any(other.buffer in roles.scalars[0].free for other in self._producers(stage)),
+                fed=any(other.buffer in roles.scalar.free for other in self._producers(stage)),
                 stacked=problem.batch if self._tiled_reader(stage) else 1,
             )
             self.contractions[stage] = roles, tiling

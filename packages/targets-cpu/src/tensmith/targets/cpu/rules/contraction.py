@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tensmith import ir, tir
@@ -26,7 +25,6 @@ from tensmith.targets.cpu.rules.tiling import Problem, Tiling
 from tensmith.tir import Schedule, Stage
 
 _STREAMING_DISTANCE = 2048
-_MOST_PREFETCHED_ROWS = 8
 _FEWEST_ROWS_TO_PACK_FOR = 4
 
 
@@ -34,14 +32,13 @@ _FEWEST_ROWS_TO_PACK_FOR = 4
 class Contraction:
     """The roles of a stage's axes, by position among them, so that they outlast `compute_at`.
 
-    The last axis holds the columns. Only the `vectors` operands vary along them, though in a
-    grouped convolution the `scalars` change every `group` columns. Only the `scalars` vary along
-    the `rows`. Both vary along the `batch` axes. A product has one operand of each kind, and a
-    paired product two.
+    The last axis holds the columns. Only the `vector` operand varies along them, though in a
+    grouped convolution the `scalar` one changes every `group` columns. Only the `scalar` operand
+    varies along the `rows`. Both vary along the `batch` axes.
     """
 
-    scalars: tuple[Expr, ...]
-    vectors: tuple[Expr, ...]
+    scalar: Expr
+    vector: Expr
     batch: tuple[int, ...]
     rows: tuple[int, ...]
     column: int
@@ -49,61 +46,38 @@ class Contraction:
 
     @staticmethod
     def find(stage: Stage) -> Contraction | None:
-        if stage.combiner is not ops.ADD or not real(axes := stage.axes):
+        axes = stage.axes
+        if stage.combiner is not ops.ADD or not ir.is_op(stage.term, ops.MUL) or not real(axes):
             return None
         *others, column = real(axes)
-        for scalars, vectors in _operand_roles(stage.term, column):
-            group = _group_size(scalars[0], column)
-            if column not in vectors[0].free or (column in scalars[0].free and group is None):
+        for scalar, vector in (stage.term.args, stage.term.args[::-1]):
+            group = _group_size(scalar, column)
+            if column not in vector.free or (column in scalar.free and group is None):
                 continue
-            rows = [var for var in others if all(var not in x.free for x in vectors)]
-            if not _is_worth_packing(vectors, rows) and not all(
-                isinstance(x, tir.Load) and step(x, column) == 1 for x in vectors
-            ):
-                return None
-            batch = [var for var in others if var not in rows]
+            rows = [var for var in others if var not in vector.free]
+            if not _is_constant(vector) and trips(rows) < _FEWEST_ROWS_TO_PACK_FOR:
+                if not isinstance(vector, tir.Load) or step(vector, column) != 1:
+                    return None
+            batch = [var for var in others if var in vector.free]
             roles = (tuple(map(axes.index, batch)), tuple(map(axes.index, rows)))
-            return Contraction(scalars, vectors, *roles, axes.index(column), group)
+            return Contraction(scalar, vector, *roles, axes.index(column), group)
         return None
 
     def problem(self, stage: Stage) -> Problem:
         sizes = list(map(tir.extent, stage.axes))
         return Problem(
             batch=trips(stage.axes[at] for at in self.batch),
-            groups=max(ir.estimate(sizes[self.column]) // self.group, 1) if self.group else 1,
+            groups=ir.estimate(sizes[self.column]) // (self.group or 1) if self.group else 1,
             rows=ir.product(sizes[at] for at in self.rows),
             columns=self.group or sizes[self.column],
             depth=ir.product(map(tir.extent, stage.reduce_axes)),
-            operands=len(self.vectors),
             element_bytes=stage.total.dtype.bytes,
-            constant=_are_constant(self.vectors),
+            constant=_is_constant(self.vector),
         )
 
 
-def _operand_roles(term: Expr, column: Var) -> list[tuple[tuple[Expr, ...], tuple[Expr, ...]]]:
-    """The ways in which a term might be made of scalar and vector operands."""
-    if ir.is_op(term, ops.MUL):
-        return [(term.args[:1], term.args[1:]), (term.args[1:], term.args[:1])]
-    loads = ir.find(tir.Load, term)
-    scalars, vectors = (
-        tuple(x for x in loads if (column in x.free) is side) for side in (False, True)
-    )
-    if len(scalars) != 2 or len(vectors) != 2 or vectors[0].buffer is not vectors[1].buffer:
-        return []
-    gaps = [b - a for a, b in zip(vectors[0].args, vectors[1].args, strict=True)]
-    if not all(isinstance(gap, Const) for gap in gaps) or not tir.unconditional(term) >= {*loads}:
-        return []
-    return [
-        (scalars, vectors if (vectors[1].position - vectors[0].position).lo > 0 else vectors[::-1])
-    ]
-
-
-def _are_constant(operands: Iterable[Expr]) -> bool:
-    return all(buffer.scope == "constant" for x in operands for buffer in tir.buffers(x))
-
-
-def _is_worth_packing(vectors: Iterable[Expr], rows: Iterable[Var]) -> bool:
-    return _are_constant(vectors) or trips(rows) >= _FEWEST_ROWS_TO_PACK_FOR
+def _is_constant(operand: Expr) -> bool:
+    return all(buffer.scope == "constant" for buffer in tir.buffers(operand))
 
 
 def _group_size(operand: Expr, column: Var) -> int | None:
@@ -117,28 +91,23 @@ def _group_size(operand: Expr, column: Var) -> int | None:
 
 
 def pack(schedule: Schedule, stage: Stage, roles: Contraction, tiling: Tiling) -> Stage | None:
-    """Copies the vector operands into panels, in the order in which the loops will read them.
+    """Copies the vector operand into panels, in the order in which the loops will read them.
 
     Returns the stage that does so, if it is needed at run time.
     """
-    axes, (operand, *partner) = stage.axes, roles.vectors
-    if not _is_worth_packing(roles.vectors, [axes[at] for at in roles.rows]):
+    axes, constant = stage.axes, _is_constant(roles.vector)
+    if not constant and trips(axes[at] for at in roles.rows) < _FEWEST_ROWS_TO_PACK_FOR:
         return None
-    depth = stage.reduce_axes
-    if partner:
-        depth.append(which := Var("pair", extent=2))
-        pairs = zip(operand.args, partner[0].args, strict=True)
-        operand = operand.rebuild([a + which * (b - a) for a, b in pairs])
     batch, column = [axes[at] for at in roles.batch], axes[roles.column]
-    layout, groups = tir.Layout([*batch, column, *depth]), []
+    layout = tir.Layout([*batch, column, *stage.reduce_axes])
+    groups = []
     if roles.group:
         group, column = layout.split(column, roles.group)
         groups.append(group)
     panel, column = layout.split(column, tiling.columns)
-    outer = [*groups, panel, *batch] if _are_constant(roles.vectors) else [*batch, *groups, panel]
-    layout.reorder(*outer, *depth, column)
-
-    panels = schedule.cache_read(stage, operand, layout)
+    outer = [*groups, panel, *batch] if constant else [*batch, *groups, panel]
+    layout.reorder(*outer, *stage.reduce_axes, column)
+    panels = schedule.cache_read(stage, roles.vector, layout)
     if schedule.can_precompute(panels):
         schedule.precompute(panels)
         return None
@@ -181,24 +150,20 @@ def schedule_contraction(stage: Stage, roles: Contraction, tiling: Tiling) -> li
     if tiling.depth_block < trips(depth):
         piece, depth[0] = stage.split(depth[0], max(tiling.depth_block // trips(depth[1:]), 1))
         slices.append(piece)
-    steps = []
-    if tiling.depth_unroll > 1 and ir.as_dim(stage.extents[depth[-1]] % tiling.depth_unroll) == 0:
-        depth[-1], unrolled = stage.split(depth[-1], tiling.depth_unroll)
-        steps.append(unrolled)
     middle = [*strips, panel] if tiling.strips_outside and not slices else [panel, *slices, *strips]
-    stage.reorder(*outer, *blocks, *middle, *idle, *depth, *steps, *tile)
+    stage.reorder(*outer, *blocks, *middle, *idle, *depth, *tile)
 
     hosts = []
     if stage.parent is None:
         hosts = [stage.fuse(*outer), *blocks]
         if tiling.parallel:
             stage.parallel(hosts[0])
-    stage.unroll(*steps, *tile[:-1])
+    stage.unroll(*tile[:-1])
     stage.vectorize(lane)
     if slices and strips:
         stage.cache_write(strips[0])
     if tiling.prefetch:
-        _prefetch_next_panel(stage, strips, depth, [*steps, *tile], tiling)
+        _prefetch_next_panel(stage, strips, depth, tile, tiling)
     if strips and not slices:
         _prefetch_residuals(stage, middle[-1], tile, tiling)
     return hosts
@@ -219,18 +184,19 @@ def _prefetch_next_panel(
     stage: Stage, strips: list[Var], depth: list[Var], tile: list[Var], tiling: Tiling
 ) -> None:
     """Spreads the fetching of the next panel evenly over the work on this one."""
-    streams = [x for x in ir.find(tir.Load, stage.term) if step(x, tile[-1]) == 1]
-    if not streams or not (width := step(streams[0], depth[-1])):
+    [current] = [x for x in stage.term.args if tile[-1] in x.free]
+    if not isinstance(current, tir.Load):
         return
-    panel, sizes = streams[0], [tir.extent(var) for var in depth]
+    sizes = [tir.extent(var) for var in depth]
     steps, taken = ir.product(sizes), ir.ravel(depth, sizes)
+    line = CACHE_LINE // current.dtype.bytes
     if (passes := trips(strips)) > 1:
-        pace = math.ceil(width / passes)
-        ahead = steps * width + (strips[0] * steps + taken) * pace
+        pace = math.ceil(tiling.columns / passes)
+        ahead = steps * tiling.columns + (strips[0] * steps + taken) * pace
     else:
-        pace = min(width, tiling.columns * _MOST_PREFETCHED_ROWS)
-        ahead = taken * width + _STREAMING_DISTANCE // panel.dtype.bytes
-    origin = ir.substitute(panel.position, dict.fromkeys([*depth, *tile], 0))
-    for offset in range(0, pace, CACHE_LINE // panel.dtype.bytes):
-        indices = [0] * (panel.buffer.ndim - 1) + [origin + ahead + offset]
-        stage.prefetch(panel.buffer, indices, depth[-1])
+        pace = tiling.columns
+        ahead = taken * pace + _STREAMING_DISTANCE // current.dtype.bytes
+    origin = ir.substitute(current.position, dict.fromkeys([*depth, *tile], 0))
+    for offset in range(0, pace, line):
+        indices = [0] * (current.buffer.ndim - 1) + [origin + ahead + offset]
+        stage.prefetch(current.buffer, indices, depth[-1])

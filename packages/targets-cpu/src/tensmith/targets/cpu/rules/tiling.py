@@ -31,8 +31,6 @@ class Problem:
     rows: Dim
     columns: Dim
     depth: Dim
-    operands: int
-    """How many elements of each matrix a step of the reduction takes: 1, or 2 if it pairs them."""
     element_bytes: int
     constant: bool
     """Whether the second matrix is known at compile time."""
@@ -53,7 +51,6 @@ class Tiling:
     """The panels in one task."""
     depth_block: int
     """The steps of the reduction that all rows of a task take before any takes more."""
-    depth_unroll: int
     strips_outside: bool
     """Whether a task takes each strip of rows across all panels, and not each panel down all."""
     whole_matrices: bool
@@ -74,15 +71,14 @@ def _pieces(size: Dim, piece: int) -> list[tuple[int, float]]:
 
 
 def cycles_per_step(problem: Problem, rows: int, vectors: int, lanes: int) -> float:
-    """The time for one element of the depth, over a whole matrix of results."""
-    multiplies = 1 if problem.operands == 1 else 3 / 4
-
-    def tile(r: int, v: int) -> float:
-        bounds = r * v * multiplies / _FMAS_PER_CYCLE, (r + v) / _LOADS_PER_CYCLE, _FMA_LATENCY
-        return max(bounds) + (r + 2 * v) / 16  # no load is quite free
-
+    """The time of one step of the reduction over a whole matrix of results."""
     return sum(
-        tall * wide * tile(r, v)
+        tall
+        * wide
+        * (
+            max(r * v / _FMAS_PER_CYCLE, (r + v) / _LOADS_PER_CYCLE, _FMA_LATENCY)
+            + (r + 2 * v) / 16
+        )
         for r, tall in _pieces(problem.rows, rows)
         for v, wide in _pieces(ir.ceildiv(problem.columns, lanes), vectors)
     )
@@ -91,16 +87,13 @@ def cycles_per_step(problem: Problem, rows: int, vectors: int, lanes: int) -> fl
 def _register_tile(problem: Problem, target: Target, widths: Iterable[int]) -> tuple[int, int]:
     """The fastest rows and vectors that fit the registers, with the operands beside them."""
     has_fma = target.vector_bytes > 16 or target.vector_registers > 16
+    spare = 1 if has_fma else 2
     tallest = int(min(_MOST_ROWS, max(ir.as_expr(problem.rows).hi, 1)))
-
-    def registers(rows: int, vectors: int) -> int:
-        return rows * vectors + problem.operands * (1 + vectors * (rows > 1)) + (not has_fma)
-
     fitting = [
         (rows, vectors)
         for vectors in widths
         for rows in range(1, tallest + 1)
-        if rows == 1 or registers(rows, vectors) <= target.vector_registers
+        if rows * vectors + (vectors if rows > 1 else 0) + spare <= target.vector_registers
     ]
     lanes = target.lanes(problem.element_bytes)
     return min(fitting, key=lambda tile: cycles_per_step(problem, *tile, lanes))
@@ -118,17 +111,15 @@ def choose_tiling(problem: Problem, target: Target, *, fed: bool, stacked: int =
     """
     lanes = target.lanes(problem.element_bytes)
     widest = min(_MOST_VECTORS, max(ir.as_expr(ir.ceildiv(problem.columns, lanes)).hi, 1))
-    widths = range(1, int(widest) + 1) if problem.operands == 1 else [2]  # one paired, one plain
-    rows, vectors = _register_tile(problem, target, widths)
+    rows, vectors = _register_tile(problem, target, range(1, int(widest) + 1))
 
     # The work is a grid of strips (a tile high) by panels (a tile wide), for each matrix.
     matrices, depth = problem.batch * problem.groups // stacked, max(ir.estimate(problem.depth), 1)
     strips = max(math.ceil(ir.estimate(problem.rows) / rows), 1)
     panels = max(math.ceil(ir.estimate(problem.columns) / (vectors * lanes)), 1)
-    elements = depth * problem.operands * stacked
-    strip_bytes = rows * elements * problem.element_bytes
-    panel_bytes = vectors * lanes * elements * problem.element_bytes
-    tile_cycles = (elements + 8 * stacked) * rows * vectors // _FMAS_PER_CYCLE + 1
+    strip_bytes = rows * depth * stacked * problem.element_bytes
+    panel_bytes = vectors * lanes * depth * stacked * problem.element_bytes
+    tile_cycles = (depth + 8) * stacked * rows * vectors // _FMAS_PER_CYCLE + 1
     tasks = TASKS_PER_CORE * target.cores
     resident = panels * panel_bytes <= target.l2_bytes // 2
 
@@ -162,7 +153,6 @@ def choose_tiling(problem: Problem, target: Target, *, fed: bool, stacked: int =
         row_block=balanced(problem.rows, block * rows, rows),
         panel_block=panel_block,
         depth_block=depth_block,
-        depth_unroll=1,
         strips_outside=whole_rows and resident and problem.constant,
         whole_matrices=whole_rows and not problem.constant and 2 * matrices >= tasks,
         parallel=not is_static or matrices * strips * panels * tile_cycles >= 2 * TASK_CYCLES,
