@@ -9,9 +9,6 @@ from tensmith.codegen.operators import any_lane, convert
 from tensmith.codegen.text import Value, Writer, literal, mangle, type_of, vector_literal
 from tensmith.ir import DType
 
-ZEROS = "@zeros = private constant [2048 x i8] zeroinitializer, align 64"
-"""What a load that is switched off reads instead; as large as the widest vector."""
-
 _WIDEST_SHUFFLED_STRIDE = 2
 
 
@@ -50,7 +47,7 @@ def load(w: Writer, place: Place, enabled: Value | None) -> Value:
         zeros = Value("zeroinitializer", dtype, lanes)
         callee = w.callee(name, zeros.type, [pointer.type, mask.type, zeros.type])
         return w.define(f"call {callee}({_aligned(pointer, dtype)}, {mask}, {zeros})", dtype, lanes)
-    if lanes and 1 < stride <= _WIDEST_SHUFFLED_STRIDE and lanes * stride * dtype.bytes <= 2048:
+    if lanes and 1 < stride <= _WIDEST_SHUFFLED_STRIDE:
         span = (count - 1) * stride + 1
         dense = load(w, Place(pointer, dtype, span, 1, span), enabled)
         return w.shuffle(dense, list(range(0, lanes * stride, stride)))
@@ -61,7 +58,8 @@ def load(w: Writer, place: Place, enabled: Value | None) -> Value:
             any_lane(w, mask) if enabled is None else w.binary("and", enabled, any_lane(w, mask))
         )
     if enabled is not None:
-        pointer = w.select(enabled, pointer, Value("@zeros", ir.HANDLE))
+        zeros = w.zeros(max(lanes, 1) * dtype.bytes)  # the mark keeps this from becoming a branch
+        pointer = w.define(f"select {enabled}, {pointer}, {zeros}, !unpredictable !{{}}", ir.HANDLE)
     value = w.define(f"load {type_of(dtype, count)}, {pointer}, align {dtype.bytes}", dtype, count)
     return value if count == lanes else w.shuffle(value, list(range(lanes)))
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import llvmlite.binding as llvm
 
 from tensmith import ir, tir
-from tensmith.codegen.memory import ZEROS
 from tensmith.codegen.statements import FunctionEmitter
 
 _SYMBOL = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -33,7 +32,7 @@ class Module:
 
 def emit_llvm(module: Module, target: ir.Target) -> str:
     declarations: dict[str, str] = {}
-    lines = [f'target triple = "{target.triple}"', ZEROS]
+    lines = [f'target triple = "{target.triple}"']
     for linkage, functions in (("internal ", module.private), ("", module.exported)):
         for function in functions:
             lines += FunctionEmitter(declarations, target).emit(function, linkage)

@@ -117,6 +117,14 @@ class Writer:
         order = f"<{lanes} x i32> zeroinitializer"
         return self.define(f"shufflevector {first}, {kind} poison, {order}", x.dtype, lanes)
 
+    def zeros(self, size: int) -> Value:
+        """A pointer to this many zero bytes."""
+        name = f"zeros.{size}"
+        self._declarations[name] = (
+            f"@{name} = internal global [{size} x i8] zeroinitializer, align 64"
+        )
+        return Value(f"@{name}", ir.HANDLE)
+
     def callee(self, name: str, returns: str, parameters: Iterable[str]) -> str:
         """Declares a function, unless the module defines it, and gives its typed name."""
         self._declarations[name] = f"declare {returns} @{name}({', '.join(parameters)})"

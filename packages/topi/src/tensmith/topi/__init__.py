@@ -79,10 +79,9 @@ from tensmith.topi.reduction import (
 )
 from tensmith.topi.shapes import broadcast_shapes, regroupings, resolve_axes, resolve_axis
 from tensmith.topi.window import Window
-from tensmith.topi.winograd import TILE_LENGTHS, winograd_convolution
+from tensmith.topi.winograd import point_count, winograd_convolution
 
 __all__ = [
-    "TILE_LENGTHS",
     "Operator",
     "Padding",
     "Window",
@@ -132,6 +131,7 @@ __all__ = [
     "multiply",
     "negative",
     "pad",
+    "point_count",
     "power",
     "reciprocal",
     "reduce_max",

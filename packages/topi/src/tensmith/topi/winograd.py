@@ -26,14 +26,13 @@ Matrix = list[list[Fraction]]
 # The finite points for each tile length; infinity is always the last. Reciprocal pairs near 1 keep
 # the transforms well conditioned, and opposite points let two rows share their partial sums.
 _POINTS = {
+    2: "0 -1",
     3: "0 1 -1",
     4: "0 1 -1 1/2",
     5: "0 2/3 -2/3 3/2 -3/2",
     6: "0 1 -1 1/2 -1/2 2",
     7: "0 1 -1 1/2 -1/2 2 -2",
 }
-TILE_LENGTHS = tuple(count + 1 for count in _POINTS)
-"""The values of `m + r - 1` that are available."""
 
 
 def _polynomial(roots: Sequence[Fraction]) -> list[Fraction]:
@@ -44,9 +43,38 @@ def _polynomial(roots: Sequence[Fraction]) -> list[Fraction]:
     return terms
 
 
+def point_count(m: int, r: int, stride: int = 1) -> int | None:
+    """How many products `m` outputs take along one axis; None if there is no such transform."""
+    phases = [len(range(phase, r, stride)) for phase in range(min(stride, r))]
+    if any(taps > 1 and m + taps - 2 not in _POINTS for taps in phases):
+        return None
+    return sum(m + taps - 1 for taps in phases)
+
+
 @functools.cache
-def transforms(m: int, r: int) -> tuple[Matrix, Matrix, Matrix]:
-    """The input, filter and output transforms of Cook and Toom's construction."""
+def transforms(m: int, r: int, stride: int) -> tuple[Matrix, Matrix, Matrix]:
+    """The input, filter and output transforms along one axis.
+
+    A strided filter is the sum of unstrided ones, each over every `stride`-th tap and input.
+    """
+
+    def spread(row: list[Fraction], phase: int, length: int) -> list[Fraction]:
+        full = [Fraction(0)] * length
+        full[phase : phase + len(row) * stride : stride] = row
+        return full
+
+    inputs: Matrix = []
+    filters: Matrix = []
+    outputs: Matrix = [[] for _ in range(m)]
+    for phase in range(min(stride, r)):
+        to_points, filter_to_points, from_points = _cook_toom(m, len(range(phase, r, stride)))
+        inputs += [spread(row, phase, (m - 1) * stride + r) for row in to_points]
+        filters += [spread(row, phase, r) for row in filter_to_points]
+        outputs = [a + b for a, b in zip(outputs, from_points, strict=True)]
+    return inputs, filters, outputs
+
+
+def _cook_toom(m: int, r: int) -> tuple[Matrix, Matrix, Matrix]:
     if r == 1:
         unit = [[Fraction(i == j) for j in range(m)] for i in range(m)]
         return unit, [[Fraction(1)]] * m, unit
@@ -76,8 +104,8 @@ def _apply_by_rows(matrix: Matrix, values: Sequence[Expr]) -> list[Expr]:
     """`matrix @ values`. Two rows that differ by alternate signs share their two halves."""
     results: dict[int, Expr] = {}
     for at, row in enumerate(matrix):
-        lead = max(k for k, c in enumerate(row) if c)
-        upper = [c if (lead - k) % 2 == 0 else Fraction(0) for k, c in enumerate(row)]
+        used = [k for k, c in enumerate(row) if c]
+        upper = [c if k in used[::-2] else Fraction(0) for k, c in enumerate(row)]
         lower = [c - u for c, u in zip(row, upper, strict=True)]
         mirror = [u - c for u, c in zip(upper, lower, strict=True)]
         if at not in results and any(lower) and mirror in matrix:
@@ -94,8 +122,11 @@ def _apply_by_columns(matrix: Matrix, values: Sequence[Expr]) -> list[Expr]:
     """`matrix @ values`. Two columns that differ by alternate signs are added and subtracted once."""
     columns = [list(column) for column in zip(*matrix, strict=True)]
     rows, sums, differences = [list(row) for row in matrix], list(values), list(values)
+    unpaired = set(range(len(columns)))
     for a, b in itertools.combinations(range(len(columns)), 2):
-        if columns[b] == [c * (-1) ** i for i, c in enumerate(columns[a])]:
+        mirror = [c * (-1) ** i for i, c in enumerate(columns[a])]
+        if {a, b} <= unpaired and columns[b] == mirror != columns[a]:
+            unpaired -= {a, b}
             sums[a], differences[a] = values[a] + values[b], values[a] - values[b]
             for row in rows:
                 row[b] = Fraction(0)
@@ -122,21 +153,22 @@ def _separable(
 def winograd_convolution(
     x: Tensor, weights: Tensor, *, window: Window, tile: tuple[int, ...]
 ) -> Tensor:
-    """`convolution` with one group and unit strides and dilations, `tile` outputs at a time."""
+    """`convolution` with one group and no dilation, computed `tile` outputs at a time."""
     shape, guards = convolution_shape(x, weights, window, 1)
-    lengths = [m + r - 1 for m, r in zip(tile, window.size, strict=True)]
-    available = all(r == 1 or n in TILE_LENGTHS for n, r in zip(lengths, window.size, strict=True))
-    if not available or {*window.strides, *window.dilations} != {1}:
+    axes = list(zip(tile, window.size, window.strides, strict=True))
+    if set(window.dilations) != {1} or None in itertools.starmap(point_count, axes):
         raise ir.UnsupportedError(f"Winograd tiles of {tile} do not apply to {window}")
-    to_points, filter_to_points, from_points = zip(*map(transforms, tile, window.size), strict=True)
+    to_points, filter_to_points, from_points = zip(
+        *itertools.starmap(transforms, axes), strict=True
+    )
+    lengths = [len(matrix) for matrix in to_points]
     grid = (shape[0], *map(ir.ceildiv, shape[1:-1], tile))
     tiles, (outputs, inputs) = ir.product(grid), weights.shape[:2]
 
     def input_at_point(t: Expr, *at: Expr) -> Expr:
         n, *cell = ir.unravel(t, grid)
-        corner = [
-            i * m - before for i, m, (before, _) in zip(cell, tile, window.padding, strict=True)
-        ]
+        steps = zip(cell, tile, window.strides, window.padding, strict=True)
+        corner = [i * m * stride - before for i, m, stride, (before, _) in steps]
 
         def read(offsets: tuple[int, ...]) -> Expr:
             pixel = [i + k for i, k in zip(corner, offsets, strict=True)]

@@ -11,8 +11,12 @@ from tensmith.graph.builder import Rewriter, rewrite
 from tensmith.graph.core import Graph, Value
 
 _FMAS_PER_CYCLE = 2
-_TRANSFORM_CYCLES = 0.6
-"""For each vector at each point, and each element of the tile's side."""
+_LARGEST_TILE = 6
+_MOST_POINTS, _MOST_POINTS_A_SIDE = 81, 16
+_MARGIN = 1.1
+"""Winograd's algorithm is less exact and slower to compile, so it must win clearly."""
+_COPY_CYCLES, _TERM_CYCLES = 1.5, 0.45
+"""To move a vector of a transform, and for each term in it."""
 _TILE_OVERHEAD = 8
 """Starting and storing a register tile, in steps of its reduction."""
 
@@ -36,15 +40,26 @@ def _winograd_tiles(conv: Value) -> list[tuple[int, ...]]:
     if (
         conv.attributes.get("groups", 1) != 1
         or conv.dtype is not ir.FLOAT32
-        or len(window.size) > 2
-        or {*window.strides, *window.dilations} != {1}
-        or not 1 < max(window.size) <= 5
+        or set(window.dilations) != {1}
         or weights is None
+        or conv.type.size == 0
         or not np.isfinite(weights).all()
     ):
         return []
-    lengths = [n for n in topi.TILE_LENGTHS if n > max(window.size)]
-    return [tuple(n - r + 1 if r > 1 else 1 for r in window.size) for n in lengths]
+    overlaps = [r > stride for r, stride in zip(window.size, window.strides, strict=True)]
+    tiles = [
+        tuple(m if overlap else 1 for overlap in overlaps) for m in range(2, _LARGEST_TILE + 1)
+    ]
+    return [
+        tile for tile in tiles if any(overlaps) and 0 < _points(window, tile)[0] <= _MOST_POINTS
+    ]
+
+
+def _points(window: topi.Window, tile: tuple[int, ...]) -> tuple[int, float]:
+    """The products in a tile, or 0 if it has no transform, and the terms summed to get each."""
+    counts = list(map(topi.point_count, tile, window.size, window.strides))
+    terms = sum((n or 0) / stride for n, stride in zip(counts, window.strides, strict=True))
+    return math.prod(n if n and n <= _MOST_POINTS_A_SIDE else 0 for n in counts), terms / 2
 
 
 def _cycles(conv: Value, tile: tuple[int, ...] | None, target: ir.Target) -> float:
@@ -52,21 +67,16 @@ def _cycles(conv: Value, tile: tuple[int, ...] | None, target: ir.Target) -> flo
     batch, *pixels, outputs = map(ir.estimate, conv.shape)
     inputs, *taps = map(ir.estimate, conv.inputs[1].shape[1:])
     lanes = target.lanes(conv.dtype.bytes)
+    columns = math.ceil(outputs / lanes)
     if tile is None:
-        rows, points, depth, transforms = (
-            batch * math.prod(pixels),
-            1,
-            inputs * math.prod(taps),
-            0.0,
-        )
+        rows, points, depth = batch * math.prod(pixels), 1, inputs * math.prod(taps)
+        transforms = 0.0
     else:
-        lengths = [m + r - 1 for m, r in zip(tile, taps, strict=True)]
         rows = batch * math.prod(math.ceil(n / m) for n, m in zip(pixels, tile, strict=True))
-        points, depth = math.prod(lengths), inputs
-        vectors = math.ceil(inputs / lanes) + math.ceil(outputs / lanes)
-        transforms = rows * points * vectors * _TRANSFORM_CYCLES * sum(lengths) / 2
-    arithmetic = (
-        rows * points * (depth + _TILE_OVERHEAD) * math.ceil(outputs / lanes) / _FMAS_PER_CYCLE
-    )
+        (points, terms), depth = _points(conv.attributes["window"], tile), inputs
+        vectors = math.ceil(inputs / lanes) + columns
+        transforms = rows * points * vectors * (_COPY_CYCLES + _TERM_CYCLES * terms)
+    arithmetic = rows * points * (depth + _TILE_OVERHEAD) * columns / _FMAS_PER_CYCLE
     fetching = points * depth * outputs * conv.dtype.bytes / target.memory_bytes_per_cycle
-    return math.cbrt(arithmetic**3 + fetching**3) + transforms
+    overlapped = math.cbrt(arithmetic**3 + fetching**3)
+    return (overlapped + transforms) * (1 if tile is None else _MARGIN)

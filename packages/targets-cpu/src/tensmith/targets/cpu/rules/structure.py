@@ -10,7 +10,7 @@ from tensmith.ir import Const, Expr, Var, ops
 from tensmith.tir import Stage
 
 CACHE_LINE = 64
-_MOST_SELECTED = 8
+_MOST_SELECTED = 16
 
 
 def trips(loops: Iterable[Var], typical: int = 96) -> int:
