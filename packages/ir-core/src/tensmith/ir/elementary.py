@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from tensmith.ir import ops
 from tensmith.ir.dtype import FLOAT32, INT32
 from tensmith.ir.expr import Expr
-from tensmith.ir.scalar import as_expr, bitcast, clamp, const, equal, select
+from tensmith.ir.scalar import as_expr, bitcast, clamp, const, equal, minimum, select
 
 # ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 _LN2_HIGH = 0.693359375
@@ -60,10 +60,10 @@ def _sigmoidal(
     """An odd function that rounds to 1 beyond `limit`, as x P(x^2) / Q(x^2)."""
 
     def approximate(x: Expr) -> Expr:
-        square = x * x
-        ratio = x * _polynomial(square, numerator) / _polynomial(square, denominator)
-        # Exactly 1 in the tails, so that 1 + erf(x) vanishes there however large its cofactor.
-        return clamp(select(square > limit * limit, x, ratio), -1.0, 1.0)
+        # Past the limit the ratio grows with x, and so is clamped to exactly 1. That makes
+        # 1 + erf(x) vanish in its tail, however large its cofactor.
+        square = minimum(x * x, limit * limit)
+        return clamp(x * _polynomial(square, numerator) / _polynomial(square, denominator), -1, 1)
 
     return approximate
 

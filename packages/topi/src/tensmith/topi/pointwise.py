@@ -128,5 +128,7 @@ def gelu(x: Expr, *, approximate: bool = False) -> Expr:
     """`approximate` chooses the definition by tanh."""
     if approximate:
         scale = math.sqrt(2 / math.pi)
-        return 0.5 * x * (1 + te.tanh(x * (x * x * (0.044715 * scale) + scale)))
-    return 0.5 * x * (1 + te.erf(x * math.sqrt(0.5)))
+        step = te.tanh(x * (x * x * (0.044715 * scale) + scale))
+    else:
+        step = te.erf(x * math.sqrt(0.5))
+    return x * (0.5 * step + 0.5)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from tensmith import ir
 from tensmith.ir import Expr, Var
@@ -50,8 +50,14 @@ class _Nest:
         steps = [
             self._side_nest(tile + self.lanes, s.Store(total, start)),
             self._accumulate(loops, total, cache),
-            self._side_nest(tile, self._finish(total, target)),
         ]
+        if stage.rolled and total.buffer.scope == "register":
+            sums = self._tile("sums", tile, total.dtype, "local")
+            spill = self._side_nest(tile, s.Store(sums, total))
+            finish = self._side_nest(tile, self._finish(sums, target), stage.rolled)
+            steps.append(s.Allocate(sums.buffer, s.seq([spill, finish])))
+        else:
+            steps.append(self._side_nest(tile, self._finish(total, target), stage.rolled))
         return s.Allocate(total.buffer, s.seq(steps))
 
     def _accumulate(
@@ -105,11 +111,12 @@ class _Nest:
         shape = [lane_count(var) if kinds.get(var) == "vector" else extent(var) for var in loops]
         return Buffer(f"{self.stage.name}_{role}", tuple(shape), dtype, scope)[loops]
 
-    def _side_nest(self, loops: Sequence[Var], body: s.Stmt) -> s.Stmt:
+    def _side_nest(self, loops: Sequence[Var], body: s.Stmt, rolled: Container[Var] = ()) -> s.Stmt:
         """Loops that set up or clear away a tile."""
         for var in reversed(loops):
             size = extent(var) if var in self.lanes else self.stage.extents[var]
-            body = loop(var, size, body, self.stage.kinds.get(var, "serial"))
+            kind = "serial" if var in rolled else self.stage.kinds.get(var, "serial")
+            body = loop(var, size, body, kind)
         return body
 
     def _main_nest(self, loops: Sequence[Var], body: s.Stmt) -> s.Stmt:

@@ -33,6 +33,7 @@ class Stage:
         self.reducing: set[Var] = set()
         self.extents: dict[Var, Expr] = {axis: ir.as_expr(extent(axis)) for axis in block.axes}
         self.kinds: dict[Var, LoopKind] = {}
+        self.rolled: set[Var] = set()
         self.prefetches: list[tuple[Var, Expr]] = []
         self.write_cache: tuple[Var, tuple[Var, ...]] | None = None
         self.parent: tuple[Stage, Var] | None = None
@@ -181,6 +182,18 @@ class Stage:
             names = ", ".join(var.name for var in inner)
             raise self.refusal(step, f"the layout must order exactly these loops: {names}")
         self.write_cache, self.reshaped = (at, tuple(inner if layout is None else layout)), True
+
+    def roll_epilogue(self, loop: Var) -> None:
+        """Keeps an unrolled loop of a reduction's tile as a loop where the results are finished.
+
+        The sums then pass through memory, which frees their registers for a long epilogue.
+        """
+        self.require_loop(loop, "roll the epilogue over")
+        outside = self.reducing.isdisjoint(self.loops[: self.loops.index(loop)])
+        if self.kinds.get(loop) != "unrolled" or loop in self.reducing or outside:
+            reason = "it must be an unrolled spatial loop inside a reduction"
+            raise self.refusal(f"roll the epilogue over {loop.name}", reason)
+        self.rolled.add(loop)
 
     def prefetch(self, buffer: Buffer, indices: Sequence[Operand], at: Var) -> None:
         """Starts fetching an element into the cache in each iteration of `at`.

@@ -15,6 +15,8 @@ from tensmith import ir, tir
 from tensmith.ir import Const, Expr, Var, ops
 from tensmith.targets.cpu.rules.structure import (
     CACHE_LINE,
+    LONG_CHAIN,
+    operations,
     fuse_contiguous,
     real,
     selectors,
@@ -160,6 +162,8 @@ def schedule_contraction(stage: Stage, roles: Contraction, tiling: Tiling) -> li
             stage.parallel(hosts[0])
     stage.unroll(*tile[:-1])
     stage.vectorize(lane)
+    if strips and operations(stage.value) > LONG_CHAIN:
+        stage.roll_epilogue(tile[0])
     if slices and strips:
         stage.cache_write(strips[0])
     if tiling.prefetch:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from tensmith import ir, tir
 from tensmith.ir import Var
 from tensmith.targets.cpu.rules.structure import (
+    LONG_CHAIN,
     balanced,
     fuse_contiguous,
     lanes,
@@ -22,7 +23,7 @@ from tensmith.tir import Stage
 
 _CHAINS = 4
 """Independent accumulators, to hide the latency of an addition."""
-_LONG_CHAIN = 8
+_MOST_ROWS_IN_STEP = 8
 _MOST_UNROLLED_TAPS = 9
 
 
@@ -33,7 +34,7 @@ def schedule_elementwise(stage: Stage, target: ir.Target, *, whole_rows: bool) -
     if not loops:
         return []
     cycles = operations(stage.value) // 2 + 1
-    if cycles > _LONG_CHAIN and not picked and trips(loops[-1:]) >= 4 * width:
+    if operations(stage.value) > LONG_CHAIN and not picked and trips(loops[-1:]) >= 4 * width:
         width *= 2  # two chains at a time keep the arithmetic units fed
     stage.reorder(*loops[:-1], *picked, loops[-1])
     *rows, column = loops if picked or whole_rows else fuse_contiguous(stage, loops)
@@ -42,7 +43,11 @@ def schedule_elementwise(stage: Stage, target: ir.Target, *, whole_rows: bool) -
     stage.unroll(*picked)
     stage.vectorize(lane)
     if whole_rows and rows:
-        return share_out(stage, rows, cycles * _CHAINS * trips([vectors]), target)
+        # Each pass over a short row waits for the one before it, so a few rows go in step.
+        row_bytes = max(trips([vectors, lane]), 1) * stage.buffer.dtype.bytes
+        most = min(target.l1_bytes // 4 // row_bytes, _MOST_ROWS_IN_STEP)
+        rows[-1], together = stage.split(rows[-1], balanced(tir.extent(rows[-1]), most))
+        return share_out(stage, rows, cycles * _CHAINS * trips([together, vectors]), target)
     return share_out(stage, [*rows, vectors], cycles + trips(picked), target)[:-1]
 
 
@@ -86,6 +91,8 @@ def schedule_stencil(stage: Stage, target: ir.Target) -> list[Var]:
     )
     stage.unroll(*taps[first:], *neighbours)
     stage.vectorize(lane)
+    if neighbours and operations(stage.value) > LONG_CHAIN:
+        stage.roll_epilogue(*neighbours)
     return share_out(stage, [*rows, vectors], cycles * trips(neighbours), target)[:-1]
 
 

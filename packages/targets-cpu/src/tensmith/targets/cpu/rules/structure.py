@@ -10,6 +10,8 @@ from tensmith.ir import Const, Expr, Var, ops
 from tensmith.tir import Stage
 
 CACHE_LINE = 64
+LONG_CHAIN = 16
+"""An expression of more operations than this is bound by their latency, and short of registers."""
 _MOST_SELECTED = 16
 
 

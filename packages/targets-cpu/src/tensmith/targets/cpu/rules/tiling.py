@@ -133,7 +133,7 @@ def choose_tiling(problem: Problem, target: Target, *, fed: bool, stacked: int =
         # A task makes whole rows of results, which it then writes in the order of memory.
         block = math.ceil(TASK_CYCLES / (tile_cycles * panels))
         if not problem.constant:
-            block = max(block, min(_STRIPS_PER_PANEL_FETCH, matrices * strips // tasks))
+            block = max(block, min(2 * _STRIPS_PER_PANEL_FETCH, matrices * strips // tasks))
         panel_block = panels if isinstance(problem.columns, int) else _UNBOUNDED
     else:
         # A task is one panel by many strips, so that each weight comes from memory once.
