@@ -118,7 +118,7 @@ class Expressions:
         return emit_operator(self.writer, node, args)
 
     def _lane_threshold(self, test: Apply, predicate: Predicate) -> Value | None:
-        """`0 <= x ± lane`, compared in 32 bits: a vector of indices would take several registers."""
+        """`0 <= x ± lane`, compared in 32 bits: a vector of indices takes several registers."""
         x, lane, w = test.args[1], self.lane, self.writer
         assert lane is not None
         slope = ir.stride(x, lane) if x.dtype is ir.INDEX else None
@@ -184,15 +184,15 @@ class Expressions:
         return total
 
     def active_lanes(self, pointer: Value, dtype: ir.DType, predicate: Predicate) -> memory.Place:
-        """A contiguous vector at `pointer`, with the lanes that the predicate and the tail leave."""
+        """A contiguous vector at `pointer`, of the lanes that the predicate and tail leave."""
         assert self.lane is not None
         assert self.tail is not None
-        count = self.tail.value if isinstance(self.tail, Const) else self.lanes
+        used = self.tail.value if isinstance(self.tail, Const) else self.lanes
         if not isinstance(self.tail, Const):
             predicate = (*predicate, self.lane < self.tail)
-            count = int(self.lane.hi) + 1
+            used = int(self.lane.hi) + 1
         mask = self.conjunction(predicate, varying=True)
-        return memory.Place(pointer, dtype, self.lanes, 1, count, mask)
+        return memory.Place(pointer, dtype, self.lanes, 1, used, mask)
 
     def place(self, access: tir.Load, predicate: Predicate) -> memory.Place:
         buffer, position, lane = access.buffer, access.args[0], self.lane
@@ -220,7 +220,7 @@ class Expressions:
         """`place` with every lane that the loop's variable can ever name."""
         if self.lane is None or not place.lanes:
             return place
-        return place._replace(count=max(place.count, int(self.lane.hi) + 1), mask=None)
+        return place._replace(used=max(place.used, int(self.lane.hi) + 1), mask=None)
 
 
 def is_always_in_bounds(access: tir.Load) -> bool:

@@ -16,14 +16,14 @@ class Place(NamedTuple):
     """The elements that an access touches.
 
     A vector's lanes are `stride` elements apart, or each has its own pointer. Only the first
-    `count` take part, and of those only the ones that `mask` selects.
+    `used` take part, and of those only the ones that `mask` selects.
     """
 
     pointer: Value
     dtype: DType
     lanes: int = 0
     stride: int = 1
-    count: int = 0
+    used: int = 0
     mask: Value | None = None
 
 
@@ -40,7 +40,7 @@ def load(w: Writer, place: Place, enabled: Value | None) -> Value:
     """Reads `place`. If `enabled` is false, no memory of the buffer is touched."""
     if place.dtype is ir.BOOL:
         return convert(w, load(w, place._replace(dtype=ir.UINT8), enabled), ir.BOOL)
-    pointer, dtype, lanes, stride, count, mask = place
+    pointer, dtype, lanes, stride, used, mask = place
     if lanes and (mask is not None or pointer.lanes):
         mask = lane_mask(w, place, enabled)
         name, pointer = _masked_access(w, place, "load", "gather")
@@ -48,11 +48,11 @@ def load(w: Writer, place: Place, enabled: Value | None) -> Value:
         callee = w.callee(name, zeros.type, [pointer.type, mask.type, zeros.type])
         return w.define(f"call {callee}({_aligned(pointer, dtype)}, {mask}, {zeros})", dtype, lanes)
     if lanes and 1 < stride <= _WIDEST_SHUFFLED_STRIDE:
-        span = (count - 1) * stride + 1
+        span = (used - 1) * stride + 1
         dense = load(w, Place(pointer, dtype, span, 1, span), enabled)
         return w.shuffle(dense, list(range(0, lanes * stride, stride)))
     if lanes and stride != 1:
-        return w.assemble([load(w, _lane(w, place, i), enabled) for i in range(count)], lanes)
+        return w.assemble([load(w, _lane(w, place, i), enabled) for i in range(used)], lanes)
     if mask is not None:
         enabled = (
             any_lane(w, mask) if enabled is None else w.binary("and", enabled, any_lane(w, mask))
@@ -60,32 +60,32 @@ def load(w: Writer, place: Place, enabled: Value | None) -> Value:
     if enabled is not None:
         zeros = w.zeros(max(lanes, 1) * dtype.bytes)  # the mark keeps this from becoming a branch
         pointer = w.define(f"select {enabled}, {pointer}, {zeros}, !unpredictable !{{}}", ir.HANDLE)
-    value = w.define(f"load {type_of(dtype, count)}, {pointer}, align {dtype.bytes}", dtype, count)
-    return value if count == lanes else w.shuffle(value, list(range(lanes)))
+    value = w.define(f"load {type_of(dtype, used)}, {pointer}, align {dtype.bytes}", dtype, used)
+    return value if used == lanes else w.shuffle(value, list(range(lanes)))
 
 
 def store(w: Writer, place: Place, value: Value) -> None:
     if place.dtype is ir.BOOL:
         place, value = place._replace(dtype=ir.UINT8), convert(w, value, ir.UINT8)
-    pointer, dtype, lanes, stride, count, mask = place
+    pointer, dtype, lanes, stride, used, mask = place
     if mask is not None or pointer.lanes:
         mask = lane_mask(w, place)
         name, pointer = _masked_access(w, place, "store", "scatter")
         callee = w.callee(name, "void", [value.type, pointer.type, mask.type])
         w.effect(f"call {callee}({value}, {_aligned(pointer, dtype)}, {mask})")
     elif lanes and stride != 1:
-        for i in range(count):
+        for i in range(used):
             store(w, _lane(w, place, i), w.extract(value, i))
     else:
-        value = value if count == lanes else w.shuffle(value, list(range(count)))
+        value = value if used == lanes else w.shuffle(value, list(range(used)))
         w.effect(f"store {value}, {pointer}, align {dtype.bytes}")
 
 
 def lane_mask(w: Writer, place: Place, enabled: Value | None = None) -> Value:
     """Which lanes take part."""
-    mask = vector_literal([lane < place.count for lane in range(place.lanes)], ir.BOOL)
+    mask = vector_literal([lane < place.used for lane in range(place.lanes)], ir.BOOL)
     if place.mask is not None:
-        mask = place.mask if place.count == place.lanes else w.binary("and", mask, place.mask)
+        mask = place.mask if place.used == place.lanes else w.binary("and", mask, place.mask)
     return mask if enabled is None else w.binary("and", mask, w.splat(enabled, place.lanes))
 
 

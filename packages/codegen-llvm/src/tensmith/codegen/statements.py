@@ -117,7 +117,7 @@ class FunctionEmitter:
                 self._branch(condition, then, other)
                 yield
                 self._w.effect(f"br label %{done}")
-            # Both sides share one outer scope that defines nothing, so nothing is hoisted between them.
+            # The scope around both sides keeps what is hoisted from landing between them.
             with self._scope():
                 self._label(other, falls_in=False)
                 self._statement(otherwise)

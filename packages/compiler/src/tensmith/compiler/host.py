@@ -96,8 +96,8 @@ class Host:
             self._fail_if(b, size < 0, f"the output dimension {size} must not be negative")
         answers = [self._arena.size, *symbolic, *(call.step.flops for call in self._calls)]
         sizes = tir.Buffer("sizes", (len(answers),), INDEX)
-        for at, size in enumerate(answers):
-            b.store(sizes[at], size)
+        for at, answer in enumerate(answers):
+            b.store(sizes[at], answer)
         b.leave(0)
         return b.function(PLAN, self._frame, sizes, returns=INDEX)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tensmith import graph, ir, runtime, tir
@@ -105,7 +105,7 @@ class Pipeline:
         """The code of the support library, of each kernel, and of the host functions."""
         backend, target = self.backend, self.target
         cache = ObjectCache(target.to_json() + backend.toolchain())
-        jobs = [
+        jobs: list[tuple[str, Callable[[], Any]]] = [
             ("support", backend.lower_support),
             *[
                 (f.name, functools.partial(backend.lower_kernel, f))

@@ -39,7 +39,7 @@ class Step:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Program:
-    """Each output's `Value` is its own tensor, which some step writes, and has the output's bytes."""
+    """An output has a name, a type, and a tensor of its own that some step writes."""
 
     inputs: tuple[Value, ...]
     outputs: tuple[tuple[str, ir.TensorType, Value], ...]
@@ -86,7 +86,8 @@ def from_function(function: tir.Function) -> Program:
     tir.verify(function)
     if len(function.buffers) < len(function.params) or function.returns or function.precomputed:
         raise ir.UnsupportedError(
-            f"function {function.name!r} must take only buffers that are given at run time, and return nothing"
+            f"function {function.name!r} must take only buffers that are given at run time, "
+            "and return nothing"
         )
     names = unique_names(buffer.name for buffer in function.buffers)
     tensors = [Value(x.type, Span(name)) for x, name in zip(function.buffers, names, strict=True)]

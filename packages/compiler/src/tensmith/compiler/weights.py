@@ -36,9 +36,8 @@ def pack(offsets: dict[Constant, int], size: int) -> Array:
                 pairs = zip(constant.kernel.original.buffers, constant.sources, strict=True)
                 arrays = {buffer: x.data for buffer, x in pairs if x and x.data is not None}
             array = _precompute(constant, arrays)
-        np.ndarray(ir.as_shape(constant.type.shape), constant.type.dtype.numpy, block, offset)[
-            ...
-        ] = array
+        assert array is not None
+        np.ndarray(array.shape, array.dtype, block, offset)[...] = array
     return block
 
 

@@ -43,7 +43,7 @@ class Value:
 def postorder(
     roots: Iterable[Value], enter: Callable[[Value], bool] = lambda _: True
 ) -> list[Value]:
-    """The values that `roots` need, operands first. The operands of those not entered are left out."""
+    """The values that `roots` need, operands first, looking only into those to `enter`."""
     return ir.postorder(roots, lambda value: value.inputs if enter(value) else ())
 
 

@@ -79,7 +79,7 @@ class _Fusion:
         return taken[:best]
 
     def _keeps_the_tiles(self, node: Value, taken: list[Value]) -> bool:
-        """Whether `node` can be computed from a tile of the anchor's results while it is at hand."""
+        """Whether `node` can be computed from a tile of the anchor's results, while at hand."""
         kind, sources = self.kinds[node], [x for x in node.inputs if x in taken]
         if node in self.groups and self.groups[node].kind >= Kind.STENCIL:
             return False
@@ -97,7 +97,7 @@ class _Fusion:
         while pending:
             for user in self.graph.users[pending.pop()]:
                 if user is None or user in self.groups:
-                    found.add(user and self.groups[user])
+                    found.add(None if user is None else self.groups[user])
                 else:
                     pending.append(user)
         return found

@@ -47,7 +47,7 @@ def plan_memory(steps: Sequence[Sequence[_K]], sizes: Mapping[_K, Dim]) -> Memor
 
 
 def _take_slot(free: list[int], capacities: list[Dim], size: Dim) -> int:
-    """The free slot that must grow least; of those, the last freed, which is likely still cached."""
+    """The free slot that must grow least; of those, the last freed, as it may be cached."""
     if not free:
         capacities.append(size)
         return len(capacities) - 1

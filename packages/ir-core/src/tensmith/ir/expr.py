@@ -43,15 +43,15 @@ class Expr:
         self, dtype: DType, args: tuple[Expr, ...] = (), lo: float = -inf, hi: float = inf
     ) -> None:
         self.dtype, self.args, self.lo, self.hi = dtype, args, lo, hi
-        self.free = _NOTHING.union(*[arg.free for arg in args])
+        self.free: frozenset[Any] = _NOTHING.union(*[arg.free for arg in args])
         self.serial = next(_serials)
 
     @classmethod
     def intern(cls: type[_E], key: Hashable, *fields: Any) -> _E:
         """The one node of this class for `key`, made from `fields` if there is none yet."""
-        key = (cls, key)
-        found = _interned.get(key)
-        return cast(_E, _interned.setdefault(key, cls(*fields)) if found is None else found)
+        entry: Any = (cls, key)
+        found = _interned.get(entry)
+        return cast(_E, _interned.setdefault(entry, cls(*fields)) if found is None else found)
 
     @property
     def head(self) -> tuple[Any, ...]:

@@ -56,7 +56,7 @@ def evaluate_block(
         if grid.evaluate(fails).any():
             raise EvaluationError("an index is out of range")
         result = grid.evaluate(value)
-    return np.broadcast_to(result[(..., *[0] * len(reduced))], shape)
+    return np.broadcast_to(result.reshape(result.shape[: len(shape)]), shape)
 
 
 def _resolve(size: ir.Dim, sizes: Mapping[Var, int]) -> int:
@@ -130,7 +130,7 @@ class _Grid:
                 return None
             origin.append(slice(offset, None))
         shape = [size if strides[axis] else min(size, 1) for axis, size in self._extents.items()]
-        return as_strided(array[(*origin, ...)], shape, list(strides.values()), writeable=False)
+        return as_strided(array[tuple(origin)], shape, list(strides.values()), writeable=False)
 
     def _reduce(self, node: tir.Reduce) -> Any:
         if any(self._extents[axis] == 0 for axis in node.axes):

@@ -39,7 +39,7 @@ def _polynomial(roots: Sequence[Fraction]) -> list[Fraction]:
     """The coefficients of the monic polynomial with these roots, constant term first."""
     terms = [Fraction(1)]
     for root in roots:
-        terms = [a - root * b for a, b in zip([0, *terms], [*terms, 0], strict=True)]
+        terms = [a - root * b for a, b in itertools.pairwise([Fraction(0), *terms, Fraction(0)])]
     return terms
 
 
@@ -119,7 +119,7 @@ def _apply_by_rows(matrix: Matrix, values: Sequence[Expr]) -> list[Expr]:
 
 
 def _apply_by_columns(matrix: Matrix, values: Sequence[Expr]) -> list[Expr]:
-    """`matrix @ values`. Two columns that differ by alternate signs are added and subtracted once."""
+    """`matrix @ values`. Two columns that differ by alternate signs share two sums."""
     columns = [list(column) for column in zip(*matrix, strict=True)]
     rows, sums, differences = [list(row) for row in matrix], list(values), list(values)
     unpaired = set(range(len(columns)))

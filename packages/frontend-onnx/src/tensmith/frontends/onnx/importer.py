@@ -51,8 +51,8 @@ class _Importer:
                 self._convert(node)
         if self.missing:
             lines = [
-                f"\n  {what} (at {places[0]!r}{f' and {len(places) - 1} more' if places[1:] else ''})"
-                for what, places in self.missing.items()
+                f"\n  {what} (at {first!r}{f' and {len(more)} more' if more else ''})"
+                for what, (first, *more) in self.missing.items()
             ]
             raise ir.UnsupportedError(
                 f"the model uses what Tensmith cannot compile yet:{''.join(lines)}"

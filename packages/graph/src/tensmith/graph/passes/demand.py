@@ -18,7 +18,7 @@ from tensmith.ir import Dim
 class _Part(NamedTuple):
     axis: int
     start: Dim
-    count_: Dim
+    length: Dim
     step: int
 
     def of(self, b: Builder, x: Value) -> Value:
@@ -27,7 +27,7 @@ class _Part(NamedTuple):
             x,
             axis=self.axis,
             start=self.start,
-            count=self.count_,
+            count=self.length,
             step=self.step,
         )
 
@@ -41,10 +41,9 @@ def push_slices(graph: Graph, context: ir.PassContext) -> Graph:
         if node.op is topi.strided_slice:
             at = node.attributes
             wanted = [_Part(at["axis"] % node.ndim, at["start"], at["count"], at.get("step", 1))]
-        elif part is not None and not others and _is_narrowable(node):
-            if (axes := definition_of(node).operand_axes(part.axis)) is not None:
-                wanted = [None if axis is None else part._replace(axis=axis) for axis in axes]
-                narrowed[node] = part, wanted
+        elif part is not None and not others and (axes := _operand_axes(node, part.axis)):
+            wanted = [None if axis is None else part._replace(axis=axis) for axis in axes]
+            narrowed[node] = part, wanted
         for operand, demand in zip(node.inputs, wanted, strict=True):
             demands.setdefault(operand, set()).add(demand)
 
@@ -59,12 +58,14 @@ def push_slices(graph: Graph, context: ir.PassContext) -> Graph:
             x if demand is None or old in narrowed else demand.of(b, x)
             for old, x, demand in zip(node.inputs, inputs, wanted, strict=True)
         ]
-        shape = (*node.shape[: part.axis], part.count_, *node.shape[part.axis + 1 :])
+        shape = (*node.shape[: part.axis], part.length, *node.shape[part.axis + 1 :])
         return b.again(node, *inputs, **({"shape": shape} if node.op is topi.reshape else {}))
 
     return rewrite(graph, replay=replay) if narrowed else graph
 
 
-def _is_narrowable(node: Value) -> bool:
-    """Whether the operator takes the size of an axis from its operands, or can be told it."""
-    return node.op is topi.reshape or "shape" not in node.attributes
+def _operand_axes(node: Value, axis: int) -> list[int | None] | None:
+    """The operator must take the size of the axis from its operands, or be one that is told it."""
+    if node.op is not topi.reshape and "shape" in node.attributes:
+        return None
+    return definition_of(node).operand_axes(axis)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tensmith import graph, ir, topi
@@ -9,7 +11,7 @@ from tensmith.frontends.onnx.converter import Context, converts, numbers, one_of
 from tensmith.graph import Value
 from tensmith.ir import Array
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,

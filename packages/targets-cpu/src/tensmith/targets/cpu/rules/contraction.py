@@ -16,8 +16,8 @@ from tensmith.ir import Const, Expr, Var, ops
 from tensmith.targets.cpu.rules.structure import (
     CACHE_LINE,
     LONG_CHAIN,
-    operations,
     fuse_contiguous,
+    operations,
     real,
     selectors,
     step,
@@ -57,9 +57,9 @@ class Contraction:
             if column not in vector.free or (column in scalar.free and group is None):
                 continue
             rows = [var for var in others if var not in vector.free]
-            if not _is_constant(vector) and trips(rows) < _FEWEST_ROWS_TO_PACK_FOR:
-                if not isinstance(vector, tir.Load) or step(vector, column) != 1:
-                    return None
+            is_contiguous = isinstance(vector, tir.Load) and step(vector, column) == 1
+            if not is_contiguous and not _is_worth_packing(vector, rows):
+                return None
             batch = [var for var in others if var in vector.free]
             roles = (tuple(map(axes.index, batch)), tuple(map(axes.index, rows)))
             return Contraction(scalar, vector, *roles, axes.index(column), group)
@@ -82,6 +82,10 @@ def _is_constant(operand: Expr) -> bool:
     return all(buffer.scope == "constant" for buffer in tir.buffers(operand))
 
 
+def _is_worth_packing(operand: Expr, rows: list[Var]) -> bool:
+    return _is_constant(operand) or trips(rows) >= _FEWEST_ROWS_TO_PACK_FOR
+
+
 def _group_size(operand: Expr, column: Var) -> int | None:
     """`d`, if `operand` depends on the column only through `column // d`."""
     for node in ir.walk(operand):
@@ -98,7 +102,7 @@ def pack(schedule: Schedule, stage: Stage, roles: Contraction, tiling: Tiling) -
     Returns the stage that does so, if it is needed at run time.
     """
     axes, constant = stage.axes, _is_constant(roles.vector)
-    if not constant and trips(axes[at] for at in roles.rows) < _FEWEST_ROWS_TO_PACK_FOR:
+    if not _is_worth_packing(roles.vector, [axes[at] for at in roles.rows]):
         return None
     batch, column = [axes[at] for at in roles.batch], axes[roles.column]
     layout = tir.Layout([*batch, column, *stage.reduce_axes])
@@ -136,7 +140,9 @@ def schedule_contraction(stage: Stage, roles: Contraction, tiling: Tiling) -> li
         batch.append(group)
     panel, column = stage.split(column, tiling.columns)
     vector, lane = stage.split(column, tiling.lanes)
-    outer, blocks, strips, tile = [*batch], [], [], [vector, lane]
+    outer, tile = [*batch], [vector, lane]
+    blocks: list[Var] = []
+    strips: list[Var] = []
     if stage.parent is None:
         panels, panel = stage.split(panel, tiling.panel_block)
     if row is not None:

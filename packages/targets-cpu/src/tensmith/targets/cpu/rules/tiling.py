@@ -96,7 +96,7 @@ def _register_tile(problem: Problem, target: Target, widths: Iterable[int]) -> t
         if rows * vectors + (vectors if rows > 1 else 0) + spare <= target.vector_registers
     ]
     lanes = target.lanes(problem.element_bytes)
-    return min(fitting, key=lambda tile: cycles_per_step(problem, *tile, lanes))
+    return min(fitting, key=lambda tile: cycles_per_step(problem, tile[0], tile[1], lanes))
 
 
 def refit_rows(tiling: Tiling, part: Problem, target: Target) -> Tiling:

@@ -15,7 +15,7 @@ from tensmith.tir import Stage
 
 def periods(stage: Stage, transform: Stage) -> dict[Var, int] | None:
     """The size of the tiles along the axes of `stage`, if it reads `transform` in this way."""
-    loads, found = stage.loads(transform.buffer), {}
+    loads, found = stage.loads(transform.buffer), dict[Var, int]()
     if stage.combiner is not None or len(loads) != 1:
         return None
     for selector in selectors(transform):
