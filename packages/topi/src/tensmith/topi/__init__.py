@@ -79,7 +79,7 @@ from tensmith.topi.reduction import (
 )
 from tensmith.topi.shapes import broadcast_shapes, regroupings, resolve_axes, resolve_axis
 from tensmith.topi.window import Window
-from tensmith.topi.winograd import point_count, winograd_convolution
+from tensmith.topi.winograd import point_count, winograd_convolution, winograd_error
 
 __all__ = [
     "Operator",
@@ -161,4 +161,5 @@ __all__ = [
     "transpose",
     "where",
     "winograd_convolution",
+    "winograd_error",
 ]

@@ -14,7 +14,7 @@ def convolution_shape(
 ) -> tuple[Shape, list[Guard]]:
     counts, guards = window.output_shape(x)
     message = f"weights of {weights.type} in {groups} groups do not fit {x.shape[-1]} channels"
-    ir.require(groups > 0 and weights.shape[2:] == window.size, message)
+    ir.require(groups > 0 and weights.ndim == x.ndim and weights.shape[2:] == window.size, message)
     guards += ir.require(ir.equal(weights.shape[0] % groups, 0), message)
     guards += same_size(weights.shape[1] * groups, x.shape[-1], message)[1]
     return (x.shape[0], *counts, weights.shape[0]), guards

@@ -28,6 +28,10 @@ def full(*, shape: Shape, value: Expr) -> Tensor:
 
 def literal(*, shape: Shape, elements: tuple[Expr, ...]) -> Tensor:
     """A small tensor of the given elements, which may depend on symbolic sizes."""
+    if not elements or len(elements) != ir.product(shape):
+        raise ir.TypeCheckError(
+            f"a literal of the shape {ir.format_shape(shape)} cannot hold {len(elements)} elements"
+        )
     return te.compute(shape, lambda *at: choose(ir.ravel(at, shape), elements), "literal")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 from tensmith import ir, te
 from tensmith.ir import Dim, Expr, Guard, Shape
@@ -21,6 +21,7 @@ from tensmith.topi.shapes import (
 
 Padding = tuple[tuple[Dim, Dim], ...]
 """The elements to add before and after, along each axis."""
+PadMode = Literal["constant", "edge", "reflect", "wrap"]
 
 
 def reshape(x: Tensor, *, shape: Shape) -> Tensor:
@@ -67,7 +68,8 @@ def strided_slice(x: Tensor, *, axis: int, start: Dim, count: Dim, step: int = 1
     axis = resolve_axis(axis, x.ndim)
     ends = ir.as_expr(start), ir.as_expr(start + (count - 1) * step)
     inside = ir.all_of((end >= 0) & (end < x.shape[axis]) for end in ends)
-    guards = ir.require(ir.equal(count, 0) | inside, f"the slice must lie within {x.type}")
+    message = f"the slice must lie within {x.type}"
+    guards = ir.require(count >= 0, message) + ir.require(ir.equal(count, 0) | inside, message)
     return te.compute(
         replaced(x.shape, axis, count),
         lambda *at: x[replaced(at, axis, start + at[axis] * step)],
@@ -77,6 +79,7 @@ def strided_slice(x: Tensor, *, axis: int, start: Dim, count: Dim, step: int = 1
 
 
 def concatenate(*parts: Tensor, axis: int) -> Tensor:
+    ir.require(len(parts) > 0, "there are no tensors to join")
     first = parts[0]
     axis = resolve_axis(axis, first.ndim)
     shape = list(first.shape)
@@ -103,10 +106,12 @@ def pad(
     x: Tensor,
     *,
     widths: Padding,
-    mode: Literal["constant", "edge", "reflect", "wrap"] = "constant",
+    mode: PadMode = "constant",
     value: float = 0,
 ) -> Tensor:
     """`x` extended along each axis. A negative width removes elements."""
+    if mode not in (modes := get_args(PadMode)):
+        raise ir.UnsupportedError(f"there is no padding {mode!r}; choose from {', '.join(modes)}")
     if len(widths) != x.ndim:
         raise ir.TypeCheckError(f"{x.type} needs {x.ndim} pairs of widths, not {len(widths)}")
     shape = [before + size + after for size, (before, after) in zip(x.shape, widths, strict=True)]

@@ -76,6 +76,7 @@ def cast(x: Expr, *, dtype: DType) -> Expr:
 @elementwise
 def integer_power(x: Expr, *, exponent: int) -> Expr:
     """`x` to a power that is not negative, by repeated squaring."""
+    ir.require(exponent >= 0, f"the exponent {exponent} is negative; take the reciprocal instead")
     total = ir.as_expr(1, x.dtype)
     for bit in f"{exponent:b}":
         total = total * total * x if bit == "1" else total * total

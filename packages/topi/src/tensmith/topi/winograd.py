@@ -33,6 +33,10 @@ _POINTS = {
     6: "0 1 -1 1/2 -1/2 2",
     7: "0 1 -1 1/2 -1/2 2 -2",
 }
+_ROUNDING_VARIANCE = 2.0**-48 / 9
+"""Of the relative error that one more term brings to a float32 sum."""
+_ROUNDINGS_IN_TRANSFORMS = 24
+"""The transforms add as much error as this many terms."""
 
 
 def _polynomial(roots: Sequence[Fraction]) -> list[Fraction]:
@@ -46,7 +50,7 @@ def _polynomial(roots: Sequence[Fraction]) -> list[Fraction]:
 def point_count(m: int, r: int, stride: int = 1) -> int | None:
     """How many products `m` outputs take along one axis; None if there is no such transform."""
     phases = [len(range(phase, r, stride)) for phase in range(min(stride, r))]
-    if any(taps > 1 and m + taps - 2 not in _POINTS for taps in phases):
+    if m < 1 or any(taps > 1 and m + taps - 2 not in _POINTS for taps in phases):
         return None
     return sum(m + taps - 1 for taps in phases)
 
@@ -87,6 +91,21 @@ def _cook_toom(m: int, r: int) -> tuple[Matrix, Matrix, Matrix]:
     ] + [[Fraction(k == r - 1) for k in range(r)]]
     outputs = [[p**i for p in points] + [Fraction(i == m - 1)] for i in range(m)]
     return inputs, filters, outputs
+
+
+def winograd_error(window: Window, tile: tuple[int, ...], channels: int) -> float:
+    """The relative L2 error to expect in float32, for uncorrelated inputs and weights.
+
+    Each point's sum over the channels gathers rounding errors as a random walk does, in proportion
+    to its terms. Interpolation then cancels most of those sums, and none of their errors.
+    """
+    variance = _ROUNDING_VARIANCE * (channels + _ROUNDINGS_IN_TRANSFORMS)
+    for m, r, stride in zip(tile, window.size, window.strides, strict=True):
+        inputs, filters, outputs = transforms(m, r, stride)
+        points = zip(inputs, filters, zip(*outputs, strict=True), strict=True)
+        power = sum(math.prod(sum(c * c for c in row) for row in point) for point in points)
+        variance *= power / (m * r)
+    return math.sqrt(variance)
 
 
 def _combination(coefficients: Sequence[Fraction], values: Sequence[Expr]) -> Expr:
@@ -155,11 +174,13 @@ def winograd_convolution(
 ) -> Tensor:
     """`convolution` with one group and no dilation, computed `tile` outputs at a time."""
     shape, guards = convolution_shape(x, weights, window, 1)
-    axes = list(zip(tile, window.size, window.strides, strict=True))
-    if set(window.dilations) != {1} or None in itertools.starmap(point_count, axes):
+    counts = list(map(point_count, tile, window.size, window.strides))
+    if len(tile) != len(window.size) or set(window.dilations) != {1} or None in counts:
         raise ir.UnsupportedError(f"Winograd tiles of {tile} do not apply to {window}")
+    if not weights.dtype.is_float:
+        raise ir.TypeCheckError(f"Winograd's fractions cannot be held in {weights.dtype}")
     to_points, filter_to_points, from_points = zip(
-        *itertools.starmap(transforms, axes), strict=True
+        *map(transforms, tile, window.size, window.strides), strict=True
     )
     lengths = [len(matrix) for matrix in to_points]
     grid = (shape[0], *map(ir.ceildiv, shape[1:-1], tile))
