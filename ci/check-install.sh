@@ -25,3 +25,11 @@ expect "at [0, 7]" tensmith run examples/digits.onnx --input image=examples/seve
 expect "digits.tsm" tensmith compile examples/digits.onnx
 expect "at [0, 7]" tensmith run digits.tsm --input image=examples/seven.npy
 expect "This is a 7" python examples/read_digit.py
+
+# A deployment has the runtime alone.
+pip list --format=freeze | grep --only-matching '^tensmith[^=]*' | grep --invert-match runtime |
+    xargs pip uninstall --quiet --yes onnx
+expect "digit 7" python -c "
+import numpy
+from tensmith import runtime
+print('digit', runtime.load('digits.tsm')(numpy.load('examples/seven.npy')).argmax())"

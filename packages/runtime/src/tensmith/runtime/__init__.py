@@ -3,6 +3,7 @@
 from tensmith.runtime.artifact import FORMAT_VERSION, Artifact, KernelInfo, TensorSpec, read
 from tensmith.runtime.errors import FormatError, InputError, ModelError
 from tensmith.runtime.files import atomic_write
+from tensmith.runtime.host import require_compatible
 from tensmith.runtime.memory import allocate
 from tensmith.runtime.model import KernelTime, Model, load, thread_count
 
@@ -20,5 +21,6 @@ __all__ = [
     "atomic_write",
     "load",
     "read",
+    "require_compatible",
     "thread_count",
 ]

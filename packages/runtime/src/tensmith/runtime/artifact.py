@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401 (teaches NumPy the names of its dtypes)
 import numpy as np
 import xxhash
 
@@ -116,10 +115,16 @@ def read(path: str | os.PathLike[str]) -> Artifact:
     return _assemble(json.loads(manifest), code, weights)
 
 
+def _dtype(name: str) -> np.dtype[Any]:
+    if name not in np.sctypeDict:  # it takes 8 MB, so only a model that needs it pays
+        import ml_dtypes  # noqa: F401 (teaches NumPy the names of its dtypes)
+    return np.dtype(name)
+
+
 def _assemble(manifest: dict[str, Any], code: bytes, weights: Bytes) -> Artifact:
     def specs(key: str) -> tuple[TensorSpec, ...]:
         return tuple(
-            TensorSpec(name, np.dtype(dtype), tuple(shape)) for name, dtype, shape in manifest[key]
+            TensorSpec(name, _dtype(dtype), tuple(shape)) for name, dtype, shape in manifest[key]
         )
 
     ends = np.cumsum(manifest["objects"])

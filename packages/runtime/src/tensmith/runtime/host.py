@@ -4,28 +4,31 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Iterable
 from pathlib import Path, PurePath
 
 import llvmlite.binding as llvm
 
-from tensmith.runtime.artifact import Artifact
 from tensmith.runtime.errors import ModelError
 
 
 def _platform(triple: str) -> str:
-    architecture, _, system = triple.replace("arm64", "aarch64").split("-")[:3]
-    return f"{architecture} {system.rstrip('0123456789.')}"
+    """The architecture and the system, whether or not the triple names a vendor."""
+    architecture, *rest = triple.replace("arm64", "aarch64").split("-")
+    system = "linux" if "linux" in rest else "".join(rest[1:2]).rstrip("0123456789.")
+    return f"{architecture} {system or 'unknown'}"
 
 
-def require_compatible(artifact: Artifact) -> None:
-    needed, here = _platform(artifact.triple), _platform(llvm.get_process_triple())
-    remedy = 'compile it again on this machine, or for an older target such as "x86-64-v3"'
+def require_compatible(
+    triple: str, features: Iterable[str], remedy: str = "compile it again on this machine"
+) -> None:
+    needed, here = _platform(triple), _platform(llvm.get_process_triple())
     if needed != here:
         raise ModelError(
-            f"the model is compiled for {needed}, and this machine is {here}; compile it again"
+            f"the model is compiled for {needed}, and this machine is {here}; {remedy}"
         )
     present = {name for name, on in llvm.get_host_cpu_features().items() if on} | {"neon"}
-    if missing := [name for name in artifact.features if name not in present]:
+    if missing := [name for name in features if name not in present]:
         raise ModelError(
             f"the model needs CPU features that this one lacks ({', '.join(missing)}); {remedy}"
         )
@@ -41,7 +44,10 @@ def default_threads(root: Path = Path("/")) -> int:
 
 
 def _text(path: Path) -> str:
-    return path.read_text().strip() if os.access(path, os.R_OK) else ""
+    try:
+        return os.fsdecode(path.read_bytes()).strip()
+    except OSError:
+        return ""
 
 
 def _quotas(root: Path) -> list[int]:
@@ -49,10 +55,14 @@ def _quotas(root: Path) -> list[int]:
     mount = root / "sys/fs/cgroup"
     limits = []
     for line in _text(root / "proc/self/cgroup").splitlines():
-        group = PurePath(line.split(":", 2)[2].lstrip("/"))
+        _, controllers, name = line.split(":", 2)
+        group = PurePath(name.lstrip("/"))
         for level in (group, *group.parents):
-            first = [_text(mount / "cpu" / level / f"cpu.cfs_{x}_us") for x in ("quota", "period")]
-            limits += [first, _text(mount / level / "cpu.max").split()]
+            if not controllers:  # version 2
+                limits.append(_text(mount / level / "cpu.max").split())
+            elif "cpu" in controllers.split(","):
+                folder = mount / "cpu" / level
+                limits.append([_text(folder / f"cpu.cfs_{x}_us") for x in ("quota", "period")])
     return [
         math.ceil(int(limit[0]) / int(limit[1]))
         for limit in limits

@@ -35,25 +35,41 @@ def conformed(spec: TensorSpec, given: Any) -> npt.NDArray[Any]:
         array = np.asarray(given)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"the input {spec.name!r} is not an array: {error}") from None
-    if isinstance(given, list | tuple | int | float):  # Python's numbers have no width of their own
-        fits = (
-            array.size == 0
-            or np.can_cast(array.dtype, spec.dtype, "same_kind")
-            or array.dtype.kind == "i"
+    if isinstance(given, np.ndarray) and type(given) is not np.ndarray and np.ma.is_masked(given):
+        raise InputError(
+            f"the input {spec.name!r} has masked elements; give them a value with .filled()"
         )
-        fits = fits and (spec.dtype.kind == "f" or np.array_equal(array.astype(spec.dtype), array))
-    else:
-        widens = array.dtype.kind == spec.dtype.kind or (array.dtype.kind, spec.dtype.kind) == (
-            "u",
-            "i",
-        )
-        fits = widens and np.can_cast(array.dtype, spec.dtype, "safe")
-    if not fits:
+    if isinstance(given, list | tuple | int | float):
+        if not _can_hold(spec.dtype, array):
+            raise InputError(f"the input {spec.name!r} holds values that are not {spec.dtype}")
+    elif not _widens(array.dtype, spec.dtype):
         raise InputError(
             f"the input {spec.name!r} is {array.dtype.name}, and the model takes {spec.dtype}; "
             f"convert it with .astype('{spec.dtype}')"
         )
     return np.require(array, spec.dtype, ["C_CONTIGUOUS", "ALIGNED"])
+
+
+def _can_hold(dtype: np.dtype[Any], numbers: npt.NDArray[Any]) -> bool:
+    """Python's numbers have no width of their own: floats may round, but not overflow."""
+    if numbers.size == 0:
+        return True
+    if numbers.dtype.kind not in ("biuf" if _kind(dtype) == "f" else "biu"):
+        return False
+    with np.errstate(over="ignore"):
+        narrowed = numbers.astype(dtype)
+    if _kind(dtype) == "f":
+        return np.array_equal(np.isfinite(narrowed), np.isfinite(numbers))
+    return np.array_equal(narrowed, numbers)
+
+
+def _widens(given: np.dtype[Any], wanted: np.dtype[Any]) -> bool:
+    kinds = _kind(given), _kind(wanted)
+    return (kinds[0] == kinds[1] or kinds == ("u", "i")) and np.can_cast(given, wanted, "safe")
+
+
+def _kind(dtype: np.dtype[Any]) -> str:
+    return "f" if dtype.name == "bfloat16" else dtype.kind
 
 
 def dimensions(specs: Sequence[TensorSpec], shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:

@@ -6,14 +6,12 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import llvmlite.binding as llvm
 
 from tensmith.runtime import abi
 from tensmith.runtime.errors import ModelError
-
-_WORD = ctypes.c_int64
 
 
 class Library:
@@ -42,9 +40,11 @@ class Library:
     def address(self, name: str) -> int:
         return int(self._tracker[name])
 
-    def function(self, name: str, arguments: int) -> ctypes._CFunctionType:
-        """A function of words that returns one. Calling it releases the GIL."""
-        return ctypes.CFUNCTYPE(_WORD, *[_WORD] * arguments)(self.address(name))
+    def function(self, name: str) -> Callable[..., int]:
+        """A function of ctypes objects that returns a word. Calling it releases the GIL."""
+        function = ctypes.CFUNCTYPE(ctypes.c_int64)(self.address(name))
+        function.argtypes = None  # type: ignore[assignment]  # converting them is slow
+        return function
 
     def keep_forever(self) -> None:
         self._tracker.detach()
@@ -58,25 +58,24 @@ def support_library(code: bytes) -> Library:
     return library
 
 
-pools: dict[tuple[Library, int], int] = {}
-"""The address of each pool of this process. Models with equally many threads share one."""
+_pools: dict[tuple[Library, int], int] = {}
 _creating = threading.Lock()
 
 
 def pool(support: Library, threads: int) -> int:
-    if (key := (support, threads)) not in pools:
-        with _creating:
-            if key not in pools:
-                if not (address := support.function(abi.POOL_CREATE, 1)(threads)):
-                    raise MemoryError("cannot allocate the thread pool")
-                pools[key] = address
-    return pools[key]
+    """The address of a pool. Models with equally many threads share one."""
+    with _creating:
+        if (key := (support, threads)) not in _pools:
+            if not (address := support.function(abi.POOL_CREATE)(ctypes.c_int64(threads))):
+                raise MemoryError("cannot allocate the thread pool")
+            _pools[key] = address
+        return _pools[key]
 
 
 def _forget_pools() -> None:
     """A child of `fork` has none of its parent's threads, and starts its own on first use."""
     global _creating
-    pools.clear()
+    _pools.clear()
     _creating = threading.Lock()
 
 

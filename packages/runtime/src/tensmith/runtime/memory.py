@@ -13,7 +13,9 @@ import numpy.typing as npt
 Bytes = npt.NDArray[np.uint8]
 
 _HUGE_PAGE = 2 << 20
-_DATA_FIELD = object.__basicsize__  # NumPy's C ABI puts an array's data pointer after the header
+# NumPy's C ABI puts an array's data pointer after the object header, so this pointer, indexed by
+# an array's own address in words, gives that of its data.
+_DATA_POINTERS = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_int64))
 
 
 def allocate(size: int) -> Bytes:
@@ -31,6 +33,6 @@ def allocate(size: int) -> Bytes:
     return whole[start : start + size]
 
 
-def address(array: npt.NDArray[Any], word_at: Any = ctypes.c_int64.from_address) -> int:
+def address(array: npt.NDArray[Any]) -> int:
     """`array.ctypes.data`, in a tenth of the time, which matters to a small model."""
-    return word_at(id(array) + _DATA_FIELD).value  # type: ignore[no-any-return]
+    return _DATA_POINTERS[id(array) >> 3]  # type: ignore[no-any-return]

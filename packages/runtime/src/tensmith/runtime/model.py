@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import operator
 import os
-from collections.abc import Mapping
+import weakref
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,9 +21,11 @@ from tensmith.runtime.inputs import conformed, dimensions, in_order, signature
 from tensmith.runtime.memory import address, allocate
 
 Array = npt.NDArray[Any]
+Shapes = tuple[tuple[int, ...], ...]
 
 _MOST_PLANS = 256
-_POOL, _CLOCK = int(Frame.POOL), int(Frame.CLOCK)  # plain ints index faster
+_CLOCK = int(Frame.CLOCK)  # a plain int indexes faster
+_DENSE_AND_ALIGNED = 0x101  # among NumPy's flags
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,40 +50,47 @@ class _Plan(NamedTuple):
 class _Call:
     """The frame and arena of one inference. They are reused, by one thread at a time."""
 
-    __slots__ = ("address", "arena", "frame", "plan")
+    __slots__ = ("arena", "frame", "outputs", "pointer", "shapes")
 
     def __init__(self, words: int) -> None:
-        self.frame = (ctypes.c_int64 * words)()
-        self.address = ctypes.addressof(self.frame)
+        storage = (ctypes.c_int64 * words)()
+        self.frame, self.pointer = memoryview(storage).cast("B").cast("q"), ctypes.byref(storage)
         self.arena = np.empty(0, np.uint8)
-        self.plan: _Plan | None = None
+        self.shapes: Shapes | None = None
+        self.outputs: list[tuple[tuple[int, ...], np.dtype[Any]]] = []
 
-    def prepare(self, plan: _Plan) -> None:
+    def set_dimensions(self, dimensions: dict[str, int]) -> None:
+        for at, size in enumerate(dimensions.values(), len(Frame)):
+            self.frame[at] = size
+
+    def prepare(self, shapes: Shapes, plan: _Plan) -> None:
+        self.shapes = None  # until it has succeeded
         if self.arena.size < plan.arena_bytes:
-            self.arena, self.plan = np.empty(0, np.uint8), None  # frees the old one first
+            self.arena = np.empty(0, np.uint8)  # frees the old one first
             self.arena = allocate(plan.arena_bytes)
         self.frame[Frame.ARENA] = address(self.arena)
-        self.frame[len(Frame) : len(Frame) + len(plan.dimensions)] = list(plan.dimensions.values())
-        self.plan = plan
+        self.set_dimensions(plan.dimensions)
+        self.shapes, self.outputs = shapes, plan.outputs
 
 
 class Model:
     """A compiled model, ready to run. Any number of threads may call it at once."""
 
     def __init__(self, artifact: Artifact, threads: int | None = None) -> None:
-        host.require_compatible(artifact)
+        host.require_compatible(artifact.triple, artifact.features)
         self.artifact, self.threads = artifact, thread_count(threads)
         self._support = loader.support_library(artifact.support)
         imports = {abi.PARALLEL_FOR: self._support.address(abi.PARALLEL_FOR)}
         self._library = loader.Library(artifact.objects, [abi.PLAN, abi.RUN], imports)
-        self._native_plan = self._library.function(abi.PLAN, 2)
-        self._native_run = self._library.function(abi.RUN, 1)
+        self._native_plan = self._library.function(abi.PLAN)
+        self._native_run = self._library.function(abi.RUN)
         self._names = [spec.name for spec in artifact.inputs]
         self._dtypes = [spec.dtype for spec in artifact.inputs]
         named = {size for spec in artifact.inputs for size in spec.shape if isinstance(size, str)}
         self._first_tensor = len(Frame) + len(named)
-        self._plans: dict[tuple[tuple[int, ...], ...], _Plan] = {}
+        self._plans: dict[Shapes, _Plan] = {}
         self._idle: list[_Call] = []
+        _models.add(self)
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
@@ -92,8 +102,8 @@ class Model:
 
     def run(self, inputs: Mapping[str, npt.ArrayLike]) -> list[Array]:
         """The outputs, in the model's order, for inputs given by name."""
-        if type(inputs) is dict and list(inputs) == self._names:
-            return self._execute(list(inputs.values()))
+        if type(inputs) is dict and [*inputs] == self._names:
+            return self._execute(inputs.values())
         return self._execute(in_order(self.inputs, inputs))
 
     def __call__(self, *inputs: npt.ArrayLike) -> Any:
@@ -102,12 +112,12 @@ class Model:
             raise InputError(
                 f"got {len(inputs)} inputs, and the model takes {signature(self.inputs)}"
             )
-        results = self._execute(list(inputs))
+        results = self._execute(inputs)
         return results[0] if len(results) == 1 else tuple(results)
 
     def profile(self, inputs: Mapping[str, npt.ArrayLike], repeat: int = 10) -> list[KernelTime]:
         """Each kernel's time within whole inferences, in the order of their calls."""
-        arrays = in_order(self.inputs, inputs)
+        arrays = list(map(conformed, self.inputs, in_order(self.inputs, inputs)))
         self._execute(arrays)
         clocks = np.zeros((max(repeat, 1), len(self.artifact.kernels) + 1, 2), np.int64)
         for clock in clocks:
@@ -120,30 +130,40 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         self.artifact.save(path)
 
-    def _execute(self, arrays: list[Any], clock: int = 0) -> list[Array]:
-        """Runs the model. Inputs that need it are converted in `arrays` itself."""
-        for at, dtype in enumerate(self._dtypes):
-            array = arrays[at]
-            if type(array) is not np.ndarray or array.dtype is not dtype or not array.flags.carray:
-                arrays[at] = conformed(self.inputs[at], array)
-        shapes = tuple([array.shape for array in arrays])
-        plan = self._plans.get(shapes) or self._plan(shapes)
+    def _execute(self, inputs: Iterable[Any], clock: int = 0) -> list[Array]:
+        """Runs the model. For a small one this is half of the time, so it is kept flat."""
         try:
             call = self._idle.pop()
         except IndexError:
             call = self._new_call()
-        if call.plan is not plan:
-            call.prepare(plan)
-        results = [np.empty(shape, dtype) for shape, dtype in plan.outputs]
-        frame = call.frame
-        frame[_POOL], frame[_CLOCK] = loader.pool(self._support, self.threads), clock
-        for at, array in enumerate(arrays + results, self._first_tensor):
-            frame[at] = address(array)
-        status = self._native_run(call.address)
-        self._idle.append(call)
-        if status:
-            raise InputError(self.artifact.failures[status - 1])
-        return results
+            call.frame[Frame.POOL] = loader.pool(self._support, self.threads)
+        try:
+            frame, first, at = call.frame, self._first_tensor, 0
+            shapes: Shapes = ()
+            converted = []  # they must outlive the native call
+            for array in inputs:
+                if (
+                    type(array) is not np.ndarray
+                    or array.dtype != self._dtypes[at]
+                    or array.flags.num & _DENSE_AND_ALIGNED != _DENSE_AND_ALIGNED
+                ):
+                    converted.append(array := conformed(self.inputs[at], array))
+                frame[first + at] = address(array)
+                shapes += (array.shape,)
+                at += 1
+            if shapes != call.shapes:
+                call.prepare(shapes, self._plans.get(shapes) or self._plan(shapes))
+            results = []
+            for shape, dtype in call.outputs:
+                results.append(array := np.empty(shape, dtype))
+                frame[first + at] = address(array)
+                at += 1
+            frame[_CLOCK] = clock
+            if status := self._native_run(call.pointer):
+                raise InputError(self.artifact.failures[status - 1])
+            return results
+        finally:
+            self._idle.append(call)
 
     def _new_call(self) -> _Call:
         call = _Call(self._first_tensor + len(self.inputs) + len(self.outputs))
@@ -151,13 +171,13 @@ class Model:
         call.frame[Frame.WEIGHTS] = address(self.artifact.weights)
         return call
 
-    def _plan(self, shapes: tuple[tuple[int, ...], ...]) -> _Plan:
+    def _plan(self, shapes: Shapes) -> _Plan:
         named = dimensions(self.inputs, shapes)
         call = self._new_call()
-        call.prepare(_Plan(named, 0, [], []))
+        call.set_dimensions(named)
         symbolic = sum(isinstance(size, str) for spec in self.outputs for size in spec.shape)
         sizes = np.zeros(1 + symbolic + len(self.artifact.kernels), np.int64)
-        if status := self._native_plan(call.address, address(sizes)):
+        if status := self._native_plan(call.pointer, sizes.ctypes):
             given = ", ".join(f"{name} = {size}" for name, size in named.items())
             raise InputError(
                 f"the inputs do not fit ({given}): {self.artifact.failures[status - 1]}"
@@ -175,6 +195,18 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model ({signature(self.inputs)}) -> ({signature(self.outputs)})>"
+
+
+_models: weakref.WeakSet[Model] = weakref.WeakSet()
+
+
+def _forget_calls() -> None:
+    """In a child of `fork`, their frames point to pools whose threads are gone."""
+    for model in _models:
+        model._idle.clear()
+
+
+os.register_at_fork(after_in_child=_forget_calls)
 
 
 def thread_count(threads: int | None) -> int:

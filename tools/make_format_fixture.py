@@ -1,0 +1,30 @@
+"""Writes the `.tsm` file that the runtime's tests open, for the present version of the format.
+
+Run it once when the version changes, and keep the files of earlier versions as they are: they
+prove that what users have stored still opens.
+"""
+
+from pathlib import Path
+
+import onnx.parser
+
+from tensmith import compiler, runtime
+
+# It has all that the format and the ABI describe: weights, named dimensions, a guard, a check
+# that can fail, an intermediate tensor, parallel loops and two outputs.
+MODEL = """
+    <ir_version: 10, opset_import: ["" : 20]>
+    fixture (int64[n] ids, float[m, 2] x) => (float[?, 2] y, float[m, 2] negated)
+        <float[3, 2] table = {1, 2, 3, 4, 5, 6}>
+    {
+        [lookup] rows = Gather(table, ids)
+        [add] sum = Add(rows, x)
+        [normalize] y = Softmax<axis = 0>(sum)
+        [negate] negated = Neg(x)
+    }
+"""
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent.parent / "packages/runtime/tests"
+    artifact = compiler.build(onnx.parser.parse_model(MODEL), target="x86-64")
+    artifact.save(folder / f"version_{runtime.FORMAT_VERSION}.tsm")
