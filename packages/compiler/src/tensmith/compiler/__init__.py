@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tensmith import ir, runtime
@@ -35,7 +37,8 @@ def compile(
 
     source: a path, `hf://owner/repo/file`, an `onnx.ModelProto`, a graph or a loop-IR function.
     shapes: input name to shape. A dimension is a size or a name; what is not pinned stays symbolic.
-    target: a name such as `native`, `x86-64-v3` or `aarch64`, or JSON that adjusts one.
+    target: a name such as `native` or `x86-64-v3`, or JSON that adjusts one. This machine must
+        be able to run it; `build` takes any.
     threads: by default, one for each core that the process may use.
     """
     if example_inputs is not None:
@@ -45,6 +48,9 @@ def compile(
     if tuning is not None:
         raise ir.UnsupportedError("tuning records are not supported; leave `tuning` out")
     threads = runtime.thread_count(threads)
+    target = resolve_target(target)
+    remedy = "to save it for another machine, use compiler.build() or `tensmith compile`"
+    runtime.require_compatible(target.triple, target.features, remedy)
     return runtime.Model(build(source, shapes=shapes, target=target, precision=precision), threads)
 
 
@@ -58,7 +64,8 @@ def build(
     """Compiles without loading, so the target may be a CPU other than this one."""
     if precision != "float32":
         raise ir.UnsupportedError(f"the precision {precision!r} is not supported; use 'float32'")
-    return Pipeline(source, shapes, target).artifact()
+    with _refusing_deep_nesting():
+        return Pipeline(source, shapes, target).artifact()
 
 
 def inspect(
@@ -69,4 +76,15 @@ def inspect(
     target: TargetLike = "native",
 ) -> str:
     """The model as text, at one of the `STAGES`."""
-    return Pipeline(source, shapes, target).dump(stage)
+    with _refusing_deep_nesting():
+        return Pipeline(source, shapes, target).dump(stage)
+
+
+@contextmanager
+def _refusing_deep_nesting() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError as error:
+        raise ir.UnsupportedError(
+            "an expression is nested too deeply; use a reduction, or several stages"
+        ) from error

@@ -22,9 +22,17 @@ _DIGEST_BYTES = 16
 def _compiler_digest() -> bytes:
     """Covers the source of every installed part of Tensmith."""
     digest = xxhash.xxh3_128()
-    for folder in sorted(set(tensmith.__path__)):
-        for path in sorted(Path(folder).rglob("*.py")):
-            digest.update(path.read_bytes())
+    # Any folder called tensmith on the module path joins the namespace, be it a whole checkout.
+    markers = {
+        marker
+        for folder in tensmith.__path__
+        for pattern in ("*/py.typed", "*/*/py.typed")
+        for marker in Path(folder).glob(pattern)
+    }
+    for marker in sorted(markers):
+        for path in sorted(marker.parent.rglob("*.py")):
+            with suppress(OSError):  # such as an editor's lock, which is a dangling link
+                digest.update(path.read_bytes())
     return digest.digest()
 
 

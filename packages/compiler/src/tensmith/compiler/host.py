@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 from tensmith import graph, ir, runtime, tir
 from tensmith.compiler.kernels import ScheduledProgram
@@ -11,6 +13,22 @@ from tensmith.compiler.program import unique_names
 from tensmith.compiler.weights import Constant
 from tensmith.ir import HANDLE, INDEX, Expr, Guard, Symbol
 from tensmith.runtime.abi import PLAN, RUN, Frame
+
+_LARGEST_SIZE = 2.0**60
+
+
+def _magnitudes(sizes: Iterable[ir.Dim]) -> Iterator[Expr]:
+    """How large each sum and product within `sizes` gets, in floats, which do not wrap."""
+    for node in ir.walk(*map(ir.as_expr, sizes)):
+        if isinstance(node, ir.Sum):
+            pairs = zip(node.args, node.coefficients, strict=True)
+            yield functools.reduce(operator.add, [_magnitude(x) * abs(c) for x, c in pairs])
+        elif ir.is_op(node, ir.ops.MUL):
+            yield functools.reduce(operator.mul, map(_magnitude, node.args))
+
+
+def _magnitude(size: Expr) -> Expr:
+    return abs(size.astype(ir.FLOAT64))
 
 
 class Host:
@@ -21,9 +39,10 @@ class Host:
         self._guards = list(self._program.guards)
         self._threads = Symbol("threads")
         self._names = self._name_dimensions()
-        self.inputs = tuple(self._spec(x.span.name, x.type) for x in self._program.inputs)
+        names = unique_names(x.span.name for x in self._program.inputs)
+        self.inputs = tuple(map(self._spec, names, (x.type for x in self._program.inputs)))
         self.outputs = tuple(self._spec(name, kind) for name, kind, _ in self._program.outputs)
-        self.failures: list[str] = []
+        self.failures: dict[str, int] = {}
 
         self._passed = [*self._program.inputs, *(tensor for *_, tensor in self._program.outputs)]
         self._frame = tir.Buffer(
@@ -74,9 +93,8 @@ class Host:
         return b
 
     def _fail_if(self, b: tir.Builder, condition: Expr, message: str) -> None:
-        self.failures.append(message)
         with b.when(condition):
-            b.leave(len(self.failures))
+            b.leave(self.failures.setdefault(message, len(self.failures) + 1))
 
     def _plan(self) -> tir.Function:
         b = self._begin()
@@ -94,6 +112,9 @@ class Host:
         ]
         for size in dict.fromkeys(symbolic):
             self._fail_if(b, size < 0, f"the output dimension {size} must not be negative")
+        needs = [self._arena.size, *(kind.bytes for _, kind, _ in self._program.outputs)]
+        for magnitude in _magnitudes([*needs, *symbolic]):
+            self._fail_if(b, magnitude > _LARGEST_SIZE, "a tensor would be too large to address")
         answers = [self._arena.size, *symbolic, *(call.step.flops for call in self._calls)]
         sizes = tir.Buffer("sizes", (len(answers),), INDEX)
         for at, answer in enumerate(answers):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tensmith import graph, ir, te, tir
@@ -82,39 +83,59 @@ def from_graph(fused: FusedGraph) -> Program:
 
 
 def from_function(function: tir.Function) -> Program:
-    """The buffers that the function writes are the outputs, and the others the inputs."""
+    """The buffers that the function writes are the outputs, and the others the inputs.
+
+    An output holds zeros until the function writes to it.
+    """
     tir.verify(function)
-    if len(function.buffers) < len(function.params) or function.returns or function.precomputed:
+    buffers = function.buffers
+    given = [x for x in buffers if x.scope == "global"]
+    if len(given) < len(function.params) or function.returns:
         raise ir.UnsupportedError(
             f"function {function.name!r} must take only buffers that are given at run time, "
             "and return nothing"
         )
-    names = unique_names(buffer.name for buffer in function.buffers)
-    tensors = [Value(x.type, Span(name)) for x, name in zip(function.buffers, names, strict=True)]
-    written = tir.written(function.body)
-    is_output = [buffer in written for buffer in function.buffers]
-    step = Step(
-        function,
-        tuple(tensors),
-        (Span(function.name),),
-        f"an index is out of range in function {function.name!r}",
-    )
+    names = unique_names(buffer.name for buffer in buffers)
+    tensors = {x: Value(x.type, Span(name)) for x, name in zip(buffers, names, strict=True)}
+    written, filled = tir.written(function.body), _filled_before_use(function.body)
+    spans = (Span(function.name),)
+    steps = [
+        Step(_zeros(x.type), (tensors[x],), spans, "") for x in buffers if x in written - filled
+    ]
+    failure = f"an index is out of range in function {function.name!r}"
     return Program(
-        tuple(x for x, out in zip(tensors, is_output, strict=True) if not out),
-        tuple((x.span.name, x.type, x) for x, out in zip(tensors, is_output, strict=True) if out),
-        (step,),
+        tuple(tensors[x] for x in buffers if x not in written),
+        tuple((tensors[x].span.name, x.type, tensors[x]) for x in buffers if x in written),
+        (*steps, Step(function, tuple(tensors.values()), spans, failure)),
         function.guards,
     )
 
 
-def unique_names(names: Iterable[str]) -> Sequence[str]:
-    taken: dict[str, None] = {}
-    for name in names:
-        taken[
-            next(
-                n
-                for at in range(len(taken) + 1)
-                if (n := f"{name}_{at}" if at else name) not in taken
-            )
-        ] = None
-    return list(taken)
+def _filled_before_use(body: tir.Stmt) -> set[tir.Buffer]:
+    """The buffers that a block is sure to set before anything else touches them."""
+    filled: set[tir.Buffer] = set()
+    touched: set[object] = set()
+    for stmt in tir.statements(body):
+        if isinstance(stmt, tir.Block):
+            filled |= {stmt.buffer} - touched
+            touched |= stmt.value.free
+        elif not isinstance(stmt, tir.Seq | tir.Allocate):
+            break  # hand-written code may skip whatever follows
+    return filled
+
+
+def _zeros(kind: ir.TensorType) -> tir.Function:
+    return te.function([], [te.compute(kind.shape, lambda *_: ir.const(0, kind.dtype))], "zeros")
+
+
+def unique_names(names: Iterable[str]) -> list[str]:
+    """The names, with a number after each repeat."""
+    wanted = list(names)
+    taken, repeats, unique = set(wanted), Counter[str](), {}
+    for stem in wanted:
+        name = stem
+        while name in unique or (name != stem and name in taken):
+            repeats[stem] += 1
+            name = f"{stem}_{repeats[stem]}"
+        unique[name] = stem
+    return list(unique)

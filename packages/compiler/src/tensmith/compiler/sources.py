@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 
 from tensmith import ir
@@ -18,7 +18,7 @@ def resolve(source: str | os.PathLike[str]) -> Path:
     """The local file for a path or for `hf://owner/repository/file`, downloaded if need be."""
     name = os.fspath(source)
     if name[: len(_HUB)].lower() != _HUB:
-        return Path(name).expanduser()
+        return Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib fails on a file called ~x)
     parts = name[len(_HUB) :].split("/", 2)
     if len(parts) < 3 or not all(parts):
         raise ir.CompileError(f"{name} does not name a file; write hf://owner/repository/file")
@@ -27,7 +27,7 @@ def resolve(source: str | os.PathLike[str]) -> Path:
     try:
         return Path(huggingface_hub.hf_hub_download(f"{parts[0]}/{parts[1]}", parts[2]))
     except Exception as error:  # the library passes on those of its HTTP client, too
-        cause = str(error).strip().splitlines()[0]
+        cause = str(error).strip().partition("\n")[0]
         raise ir.CompileError(
             f"cannot download {name}; check the name and the network. {cause}"
         ) from None
@@ -49,8 +49,10 @@ def _checked(shapes: Mapping[str, Iterable[int | str]]) -> Shapes:
             f"the shape of {name!r} holds {size!r}; a dimension is a size or a name"
         )
 
+    if not isinstance(shapes, Mapping):
+        raise ir.CompileError("shapes must be a dict from input names to shapes")
     for name, shape in shapes.items():
-        if isinstance(shape, str) or not isinstance(shape, Iterable):
+        if isinstance(shape, str | bytes | Set) or not isinstance(shape, Iterable):
             raise ir.CompileError(
                 f"the shape of {name!r} must be a tuple, such as (1, 3, 224, 224)"
             )
@@ -61,7 +63,7 @@ def import_graph(source: object, shapes: Mapping[str, Iterable[int | str]]) -> G
     name = f"a {type(source).__name__}"
     if isinstance(source, str | os.PathLike):
         name, source = os.fspath(source), resolve(source)
-        if not source.exists():
+        if not os.path.exists(source):  # noqa: PTH110 (pathlib fails on an over-long name)
             raise ir.CompileError(f"{name} does not exist")
         if source.suffix.lower() == ".tsm":
             raise ir.CompileError(f"{name} is already compiled; open it with runtime.load()")
