@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 import subprocess
@@ -67,6 +68,27 @@ def test_names_are_never_read_as_markup(tensmith):
     assert name in tensmith.error("run", "dense.onnx", "--input", name)
 
 
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tensmith, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    command = [sys.executable, "-m", "tensmith.cli", "compile", "dense.onnx", "-o", "層.tsm"]
+    assert subprocess.check_output(command).startswith(rb"Wrote \u5c64.tsm")
+
+
+def test_a_model_on_the_hub_is_compiled_under_its_own_name(tensmith, monkeypatch):
+    files = {("owner/repo", "onnx/remote.onnx"): "dense.onnx"}
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *where: files[where])
+    tensmith("compile", "hf://owner/repo/onnx/remote.onnx")
+    assert runtime.load("remote.tsm")(np.load("x.npy")).tolist() == Y
+
+
+def test_progress_shows_only_on_a_terminal(tensmith):
+    command = [sys.executable, "-m", "tensmith.cli", "compile", "dense.onnx"]
+    for terminal in (True, False):
+        environment = os.environ | {"TTY_COMPATIBLE": str(int(terminal)), "TERM": "xterm"}
+        done = subprocess.run(command, capture_output=True, check=True, env=environment)
+        assert (b"Packing weights" in done.stderr) == bool(done.stderr) == terminal
+
+
 def test_inspect_shows_the_signature(tensmith):
     tensmith("compile", "dense.onnx")
     printed = tensmith("inspect", "dense.tsm")
@@ -123,6 +145,7 @@ def test_bench_takes_a_compiled_model(tensmith):
         ("run dense.tsm --input x=x.npy --target x86-64-v3", "already compiled"),
         ("run dense.tsm --input x=x.npy --threads 0", "--threads"),
         ("bench dense.tsm", "--shape x=1,3"),
+        ("profile dense.tsm --shape x=99999999999999999999,3", "too large"),
         ("bench dense.tsm --against onnxruntime", "already compiled"),
         ("inspect dense.tsm --stage llvm", "already compiled"),
         ("inspect dense.onnx --stage typo", "imported"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -36,6 +38,8 @@ app = Typer(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs the command and exits."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not suit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     with reporting_errors():
         app(arguments, prog_name="tensmith")
 

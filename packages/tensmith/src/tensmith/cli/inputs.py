@@ -69,6 +69,9 @@ def _concrete_shape(spec: TensorSpec, sizes: Mapping[str, int]) -> tuple[int, ..
 
 
 def _make_up(dtype: np.dtype, shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
-    if dtype.kind in "biu":
-        return np.ones(shape, dtype)  # One is a valid token, mask entry and divisor alike.
-    return random.standard_normal(shape, np.float32).astype(dtype)
+    try:
+        if dtype.kind in "biu":
+            return np.ones(shape, dtype)  # One is a valid token, mask entry and divisor alike.
+        return random.standard_normal(shape, np.float32).astype(dtype)
+    except ValueError:
+        raise CommandError(f"the shape {format_shape(shape)} is too large") from None
