@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
@@ -16,6 +17,18 @@ from tensmith.graph.definition import attribute_key, define
 from tensmith.ir import Const, Dim, DTypeLike, Expr, Guard, Span, TensorType
 
 _LARGEST_SHARED_CONSTANT = 1024
+_MOST_AXES = 24
+"""NumPy folds constants, and needs an axis for each of a result's and each that is summed."""
+_MOST_ELEMENTS = 1 << 48
+"""No machine addresses more, and offsets into such a tensor are still far from overflowing."""
+
+
+def _checked(kind: TensorType) -> TensorType:
+    if len(kind.shape) > _MOST_AXES:
+        raise ir.UnsupportedError(f"a tensor of more than {_MOST_AXES} axes")
+    if math.prod(max(ir.as_expr(size).lo, 1) for size in kind.shape) > _MOST_ELEMENTS:
+        raise ir.TypeCheckError(f"a tensor of {kind} is too large for any machine")
+    return kind
 
 
 class Builder:
@@ -33,13 +46,15 @@ class Builder:
         self._known: dict[Hashable, Value] = {}
 
     def input(self, name: str, shape: Iterable[Dim], dtype: DTypeLike = "float32") -> Value:
-        self._inputs.append(Value(TensorType(ir.as_shape(shape), ir.as_dtype(dtype)), Span(name)))
+        kind = TensorType(ir.as_shape(shape), ir.as_dtype(dtype))
+        self._inputs.append(Value(_checked(kind), Span(name)))
         return self._inputs[-1]
 
     def constant(self, data: npt.ArrayLike, dtype: DTypeLike | None = None) -> Value:
         """A constant. An array is kept without a copy, so it must not change afterwards."""
         array = np.asarray(data, None if dtype is None else ir.as_dtype(dtype).numpy)
-        value = Value(TensorType(array.shape, ir.as_dtype(array.dtype)), self.span, data=array)
+        kind = TensorType(array.shape, ir.as_dtype(array.dtype))
+        value = Value(_checked(kind), self.span, data=array)
         if array.size > _LARGEST_SHARED_CONSTANT:
             return value
         return self._known.setdefault((value.type, array.tobytes()), value)
@@ -68,7 +83,8 @@ class Builder:
         definition = define(op, tuple([x.type for x in inputs]), attributes)
         result = definition.result.type
         for stage in definition.stages:
-            self.require(stage.guards)
+            _checked(stage.type)
+        self.require(definition.guards)
         if (data := folding.fold_constants(definition, inputs)) is not None:
             return self.constant(data)
         if (items := folding.fold_symbolically(definition, inputs)) is not None:

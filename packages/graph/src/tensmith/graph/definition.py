@@ -43,6 +43,10 @@ class Definition:
     def stages(self) -> list[te.Tensor]:
         return [tensor for tensor in te.dependencies([self.result]) if tensor.body is not None]
 
+    @property
+    def guards(self) -> list[ir.Guard]:
+        return [guard for stage in self.stages for guard in stage.guards]
+
     @functools.cached_property
     def kind(self) -> Kind:
         kinds = [_classify(tensor) for tensor in self.stages]
@@ -73,7 +77,9 @@ class Definition:
                         return None
             if var is not None and not followed:
                 return None
-        return [runs_along.get(operand) for operand in self.operands]
+        if not runs_along.keys() >= set(self.operands):  # one that is not read must still fit
+            return None
+        return [runs_along[operand] for operand in self.operands]
 
 
 def _classify(tensor: te.Tensor) -> Kind:
@@ -93,12 +99,17 @@ def _classify(tensor: te.Tensor) -> Kind:
         return Kind.RESHAPE if same_size and in_order else Kind.VIEW
     if isinstance(body, ir.Const):
         return Kind.VIEW
-    for load in loads:
+    for node in ir.walk(body):
+        if not isinstance(node, tir.Load):
+            if any(arg in tensor.axes for arg in node.args):
+                return Kind.INJECTIVE
+            continue
         aligned = zip(
-            reversed(load.args), reversed(load.buffer.shape), reversed(tensor.axes), strict=False
+            reversed(node.args), reversed(node.buffer.shape), tensor.axes[::-1], strict=False
         )
-        if load.buffer.ndim > tensor.ndim or any(
-            i is not axis and size != 1 for i, size, axis in aligned
+        if node.buffer.ndim > tensor.ndim or any(
+            i is not axis and not (size == 1 and isinstance(i, ir.Const))
+            for i, size, axis in aligned
         ):
             return Kind.INJECTIVE
     return Kind.ELEMENTWISE

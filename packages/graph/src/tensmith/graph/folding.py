@@ -12,6 +12,8 @@ from tensmith.graph.definition import Definition
 from tensmith.ir import INDEX, INT64, Apply, Array, Const, Expr, Var, ops
 
 _MOST_SYMBOLIC_ELEMENTS = 64
+_MOST_SYMBOLIC_TERMS = 128
+"""In an element. It bounds the depth of expressions, however long the chain that is folded."""
 _FREE_GROWTH = 1 << 20
 """A constant may grow to this many elements by folding. Beyond it, it is made at run time."""
 _MOST_FOLDED_STEPS = 1 << 32
@@ -63,11 +65,15 @@ def fold_symbolically(definition: Definition, inputs: Sequence[Value]) -> tuple[
     for stage in definition.stages:
         assert stage.body is not None
         taps = [k for total in ir.find(tir.Reduce, stage.body) for k in total.axes]
-        steps = ir.product(map(tir.extent, [*stage.axes, *taps]))
+        steps = ir.product(
+            tir.extent(axis) for axis in (*stage.axes, *taps) if tir.extent(axis) != 0
+        )
         if None in known.values() or not isinstance(steps, int) or steps > _MOST_SYMBOLIC_ELEMENTS:
             return None
         results = [_resolve(ir.substitute(stage.body, at), known) for at in _points(stage.axes)]
         if any(tir.buffers(x) or tir.without_checks(x)[0] is not x for x in results):
+            return None
+        if any(len(ir.walk(x)) > _MOST_SYMBOLIC_TERMS for x in results):
             return None
         known[stage] = results
     return None if (result := known[definition.result]) is None else tuple(result)

@@ -28,6 +28,10 @@ class _Group:
     kind: Kind
 
 
+def _fit(*groups: _Group) -> bool:
+    return sum(len(group.members) for group in groups) <= MOST_NODES
+
+
 def fuse(graph: Graph) -> FusedGraph:
     fusion = _Fusion(graph)
     fusion.grow_epilogues()
@@ -80,9 +84,10 @@ class _Fusion:
 
     def _keeps_the_tiles(self, node: Value, taken: list[Value]) -> bool:
         """Whether `node` can be computed from a tile of the anchor's results, while at hand."""
-        kind, sources = self.kinds[node], [x for x in node.inputs if x in taken]
-        if node in self.groups and self.groups[node].kind >= Kind.STENCIL:
+        kind = self.kinds[node]
+        if node in self.groups and self.groups[node].kind > Kind.ELEMENTWISE:
             return False
+        sources = [x for x in node.inputs if x in taken]
         if kind is Kind.ELEMENTWISE:
             return all(x.shape == node.shape for x in sources)
         if kind is Kind.RESHAPE:
@@ -105,7 +110,7 @@ class _Fusion:
     def _only_reader(self, group: _Group) -> _Group | None:
         readers = self._readers(group)
         reader = readers.pop() if len(readers) == 1 else None
-        return reader if reader and len(reader.members) + len(group.members) <= MOST_NODES else None
+        return reader if reader and _fit(group, reader) else None
 
     def _last_first(self) -> list[_Group]:
         return sorted(set(self.groups.values()), key=lambda group: -self.order[group.root])
@@ -133,11 +138,7 @@ class _Fusion:
             weights = self._only_reader(scores) if multiplies_activations(scores) else None
             if weights and weights.kind is Kind.REDUCTION:
                 output = self._only_reader(weights)
-                if (
-                    output
-                    and multiplies_activations(output)
-                    and len(output.members) < MOST_NODES // 2
-                ):
+                if output and multiplies_activations(output) and _fit(scores, weights, output):
                     self._merge(weights, output)
                     self._merge(scores, output)
 

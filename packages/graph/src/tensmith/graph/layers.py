@@ -6,22 +6,63 @@ They are not single operators because their parts fuse and fold separately.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tensmith import ir, topi
 from tensmith.graph.builder import Builder
 from tensmith.graph.core import Value
 from tensmith.ir import Array
 
+_LONGEST_STRIDE = 1 << 12
 
-def _regroup(
-    b: Builder, x: Value, shape: Sequence[ir.Dim], order: Sequence[int], result: Sequence[ir.Dim]
+
+class _Phases(NamedTuple):
+    """Neighbouring positions within a stride of the result that read the same input elements."""
+
+    lags: tuple[int, ...]
+    """How far those elements lie behind the stride's own, the furthest first. Evenly spaced."""
+    taps: list[list[int]]
+    """For each position, the tap of the kernel that each of them is multiplied by."""
+
+
+def _phases(size: int, stride: int, dilation: int) -> list[_Phases]:
+    taps: list[list[int]] = [[] for _ in range(stride)]
+    for tap in reversed(range(size)):
+        taps[tap * dilation % stride].append(tap)
+    runs = itertools.groupby(taps, lambda row: tuple(tap * dilation // stride for tap in row))
+    return [_Phases(lags, list(rows)) for lags, rows in runs]
+
+
+def _regroup(b: Builder, x: Value, order: Sequence[int], shape: Sequence[ir.Dim]) -> Value:
+    x = b.apply(topi.transpose, x, axes=tuple(order))
+    return b.apply(topi.reshape, x, shape=ir.as_shape(shape))
+
+
+def _convolve_phases(
+    b: Builder, x: Value, weights: Value, phases: Sequence[_Phases], reach: Sequence[int]
 ) -> Value:
-    x = b.apply(
-        topi.transpose, b.apply(topi.reshape, x, shape=ir.as_shape(shape)), axes=tuple(order)
+    """From `[groups, inputs, outputs, *size]`, `[batch, *cells, groups, *positions, outputs]`."""
+    rank, (groups, inputs, outputs) = len(phases), weights.shape[:3]
+    positions, size = [len(p.taps) for p in phases], tuple(len(p.lags) for p in phases)
+    cells = [length + extra for length, extra in zip(x.shape[1:-1], reach, strict=True)]
+    shape = ir.as_shape([x.shape[0], *cells, groups, *positions, outputs])
+    if 0 in size:
+        return b.apply(topi.full, shape=shape, value=ir.const(0, x.dtype))
+    for at, p in enumerate(phases):
+        weights = b.apply(topi.take, weights, b.constant(p.taps, ir.INT64), axis=3 + 2 * at)
+    order = [0, *range(3, 3 + 2 * rank, 2), 2, 1, *range(4, 4 + 2 * rank, 2)]
+    weights = _regroup(b, weights, order, [groups * math.prod(positions) * outputs, inputs, *size])
+    window = topi.Window(
+        size,
+        (1,) * rank,
+        tuple(p.lags[0] - p.lags[1] if len(p.lags) > 1 else 1 for p in phases),
+        tuple((p.lags[0], extra - p.lags[-1]) for p, extra in zip(phases, reach, strict=True)),
     )
-    return b.apply(topi.reshape, x, shape=ir.as_shape(result))
+    y = b.apply(topi.convolution, x, weights, window=window, groups=groups)
+    return b.apply(topi.reshape, y, shape=shape)
 
 
 def transposed_convolution(
@@ -30,8 +71,9 @@ def transposed_convolution(
     """The transpose of a convolution over `window`, whose padding is cropped from the result.
 
     `x` is channels-last, and `weights` is `[inputs, outputs per group, *window.size]`. The outputs
-    that lie at the same offset within a stride use the same taps, so one ordinary convolution
-    computes all offsets as channels, and they are then interleaved.
+    that lie at the same position within a stride use the same taps, so ordinary convolutions
+    compute the positions as channels, and they are then interleaved. One is enough if the stride
+    divides the kernel. Filling the kernel up with zeros instead would turn infinities into NaN.
     """
     rank, strides = len(window.size), window.strides
     inputs, outputs = weights.shape[:2]
@@ -39,47 +81,29 @@ def transposed_convolution(
     b.require(
         ir.require(groups > 0 and x.ndim == rank + 2 and ir.equal(inputs % groups, 0), message)
     )
-    taps = [math.ceil(span / stride) for span, stride in zip(window.spans, strides, strict=True)]
+    if max(strides) > _LONGEST_STRIDE:
+        raise ir.UnsupportedError(f"a transposed convolution with a stride over {_LONGEST_STRIDE}")
+    shape = ir.as_shape([groups, inputs // groups, outputs, *window.size])
+    weights = b.apply(topi.reshape, weights, shape=shape)
+    reach = [(span - 1) // stride for span, stride in zip(window.spans, strides, strict=True)]
 
-    # Spread the kernel out by its dilation, fill it up to whole strides, and reverse its taps.
-    spaced = [n for size in window.size for n in (size, 1)]
-    gaps = [(0, n) for dilation in window.dilations for n in (0, dilation - 1)]
-    w = b.apply(topi.reshape, weights, shape=(inputs, outputs, *spaced))
-    w = b.apply(topi.pad, w, widths=((0, 0), (0, 0), *gaps))
-    lengths = [
-        size * dilation for size, dilation in zip(window.size, window.dilations, strict=True)
-    ]
-    w = b.apply(topi.reshape, w, shape=(inputs, outputs, *lengths))
-    fill = [(0, t * stride - n) for t, stride, n in zip(taps, strides, lengths, strict=True)]
-    w = b.apply(topi.pad, w, widths=((0, 0), (0, 0), *fill))
-    channels = groups * math.prod(strides) * outputs
-    w = _regroup(
-        b,
-        w,
-        [
-            groups,
-            inputs // groups,
-            outputs,
-            *(n for pair in zip(taps, strides, strict=True) for n in pair),
-        ],
-        [0, *range(4, 4 + 2 * rank, 2), 2, 1, *range(3, 3 + 2 * rank, 2)],
-        [channels, inputs // groups, *taps],
-    )
-    for axis, count in enumerate(taps, 2):
-        w = b.apply(topi.strided_slice, w, axis=axis, start=count - 1, count=count, step=-1)
+    def assemble(*chosen: _Phases) -> Value:
+        if (at := len(chosen)) == rank:
+            return _convolve_phases(b, x, weights, chosen, reach)
+        runs = _phases(window.size[at], strides[at], window.dilations[at])
+        parts = [assemble(*chosen, run) for run in runs]
+        return b.apply(topi.concatenate, *parts, axis=rank + 2 + at)
 
-    full = topi.Window(tuple(taps), (1,) * rank, (1,) * rank, tuple((t - 1, t - 1) for t in taps))
-    y = b.apply(topi.convolution, x, w, window=full, groups=groups)
-    batch, *cells, _ = y.shape
+    y = assemble()
+    batch, *cells = y.shape[: rank + 1]
     y = _regroup(
         b,
         y,
-        [batch, *cells, groups, *strides, outputs],
         [0, *(n for at in range(rank) for n in (1 + at, rank + 2 + at)), rank + 1, 2 * rank + 2],
         [batch, *(n * stride for n, stride in zip(cells, strides, strict=True)), groups * outputs],
     )
-    axes = zip(window.padding, window.spans, taps, strides, strict=True)
-    crop = [(-before, span - t * stride - after) for (before, after), span, t, stride in axes]
+    axes = zip(window.padding, window.spans, reach, strides, strict=True)
+    crop = [(-before, span - (n + 1) * stride - after) for (before, after), span, n, stride in axes]
     return b.apply(topi.pad, y, widths=((0, 0), *map(ir.as_shape, crop), (0, 0)))
 
 

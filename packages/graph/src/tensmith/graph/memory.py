@@ -52,8 +52,7 @@ def _take_slot(free: list[int], capacities: list[Dim], size: Dim) -> int:
         capacities.append(size)
         return len(capacities) - 1
     needed = ir.estimate(size)
-    recent = reversed(free[-_MOST_SLOTS_CONSIDERED:])
-    slot = min(recent, key=lambda slot: max(needed - ir.estimate(capacities[slot]), 0))
-    free.remove(slot)
+    recent = range(len(free))[::-1][:_MOST_SLOTS_CONSIDERED]
+    slot = free.pop(min(recent, key=lambda at: max(needed - ir.estimate(capacities[free[at]]), 0)))
     capacities[slot] = ir.as_dim(ir.maximum(capacities[slot], size))
     return slot

@@ -13,6 +13,8 @@ from tensmith.graph.core import Graph, Value
 _FMAS_PER_CYCLE = 2
 _LARGEST_TILE = 6
 _MOST_POINTS, _MOST_POINTS_A_SIDE = 81, 16
+_LARGEST_ERROR = 1e-5
+"""Of a layer, as a relative L2 distance from the exact result."""
 _MARGIN = 1.1
 """Winograd's algorithm is less exact and slower to compile, so it must win clearly."""
 _COPY_CYCLES, _TERM_CYCLES = 1.5, 0.45
@@ -43,6 +45,7 @@ def _winograd_tiles(conv: Value) -> list[tuple[int, ...]]:
         or set(window.dilations) != {1}
         or weights is None
         or conv.type.size == 0
+        or conv.shape[-1] == 1  # its vectors lie along the output channels
         or not np.isfinite(weights).all()
     ):
         return []
@@ -51,7 +54,11 @@ def _winograd_tiles(conv: Value) -> list[tuple[int, ...]]:
         tuple(m if overlap else 1 for overlap in overlaps) for m in range(2, _LARGEST_TILE + 1)
     ]
     return [
-        tile for tile in tiles if any(overlaps) and 0 < _points(window, tile)[0] <= _MOST_POINTS
+        tile
+        for tile in tiles
+        if any(overlaps)
+        and 0 < _points(window, tile)[0] <= _MOST_POINTS
+        and topi.winograd_error(window, tile, weights.shape[1]) < _LARGEST_ERROR
     ]
 
 

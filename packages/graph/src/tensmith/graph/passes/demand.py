@@ -6,12 +6,13 @@ value wants the same slice, the value is computed from slices of its operands in
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from tensmith import ir, topi
 from tensmith.graph.builder import Builder, Rewriter, rewrite
 from tensmith.graph.core import Graph, Value
-from tensmith.graph.definition import definition_of
+from tensmith.graph.definition import define, definition_of
 from tensmith.ir import Dim
 
 
@@ -20,6 +21,9 @@ class _Part(NamedTuple):
     start: Dim
     length: Dim
     step: int
+
+    def shape(self, whole: ir.Shape) -> ir.Shape:
+        return (*whole[: self.axis], self.length, *whole[self.axis + 1 :])
 
     def of(self, b: Builder, x: Value) -> Value:
         return b.apply(
@@ -41,8 +45,8 @@ def push_slices(graph: Graph, context: ir.PassContext) -> Graph:
         if node.op is topi.strided_slice:
             at = node.attributes
             wanted = [_Part(at["axis"] % node.ndim, at["start"], at["count"], at.get("step", 1))]
-        elif part is not None and not others and (axes := _operand_axes(node, part.axis)):
-            wanted = [None if axis is None else part._replace(axis=axis) for axis in axes]
+        elif part is not None and not others and (parts := _operand_parts(node, part)):
+            wanted = parts
             narrowed[node] = part, wanted
         for operand, demand in zip(node.inputs, wanted, strict=True):
             demands.setdefault(operand, set()).add(demand)
@@ -58,14 +62,29 @@ def push_slices(graph: Graph, context: ir.PassContext) -> Graph:
             x if demand is None or old in narrowed else demand.of(b, x)
             for old, x, demand in zip(node.inputs, inputs, wanted, strict=True)
         ]
-        shape = (*node.shape[: part.axis], part.length, *node.shape[part.axis + 1 :])
-        return b.again(node, *inputs, **({"shape": shape} if node.op is topi.reshape else {}))
+        return b.again(node, *inputs, **_attributes(node, part))
 
     return rewrite(graph, replay=replay) if narrowed else graph
 
 
-def _operand_axes(node: Value, axis: int) -> list[int | None] | None:
-    """The operator must take the size of the axis from its operands, or be one that is told it."""
-    if node.op is not topi.reshape and "shape" in node.attributes:
+def _attributes(node: Value, part: _Part) -> Mapping[str, Any]:
+    return {"shape": part.shape(node.shape)} if node.op is topi.reshape else node.attributes
+
+
+def _operand_parts(node: Value, part: _Part) -> list[_Part | None] | None:
+    """What `part` of a node can be computed from, with None for the whole of an operand."""
+    whole = definition_of(node)
+    if node.op is None or (axes := whole.operand_axes(part.axis)) is None:
         return None
-    return definition_of(node).operand_axes(axis)
+    parts = [None if axis is None else part._replace(axis=axis) for axis in axes]
+    types = tuple(
+        x.type if p is None else ir.TensorType(p.shape(x.shape), x.dtype)
+        for x, p in zip(node.inputs, parts, strict=True)
+    )
+    # An attribute may tie the operator to the whole axis, as the groups of a convolution do.
+    try:
+        narrow = define(node.op, types, _attributes(node, part))
+    except ir.TypeCheckError:
+        return None
+    asks_no_more = {g.condition for g in narrow.guards} <= {g.condition for g in whole.guards}
+    return parts if asks_no_more and narrow.result.shape == part.shape(node.shape) else None

@@ -47,6 +47,8 @@ def _projection(graph: Graph, product: Value) -> tuple[Value, Array, Array] | No
     weights = product.inputs[1].data
     if weights is None or weights.ndim != 2 or not product.dtype.is_float:
         return None
+    if product.inputs[0].shape[-1] != len(weights):  # symbolic, so siblings need not agree on it
+        return None
     result, bias = product, np.full(weights.shape[1], -0.0, weights.dtype)  # x + -0.0 is x
     [first, *others] = graph.users[product]
     if first is not None and not others and (shifted := per_channel(first, topi.add)):
