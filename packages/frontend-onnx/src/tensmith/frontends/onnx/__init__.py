@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -32,17 +33,29 @@ class OnnxFrontend:
 def _read(path: Path) -> onnx.ModelProto:
     remedy = "It may be truncated, or another kind of file; download or export it again"
     try:
-        model = onnx.load(path, format="protobuf")
+        # onnx.load would first read the whole file into memory, which takes longer than parsing.
+        with (
+            path.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
+            memoryview(mapped) as contents,
+        ):
+            model = onnx.ModelProto.FromString(contents)
     except OSError as error:
         raise ir.CompileError(
             f"cannot read {error.filename or path}: {error.strerror or error}"
         ) from None
-    except Exception as error:  # protobuf and onnx each have their own, with no common base
+    except Exception as error:  # protobuf has its own, and an empty file cannot be mapped
         raise ir.CompileError(
             f"{path} cannot be read as an ONNX model ({error}). {remedy}"
         ) from None
     if not model.graph.output or not model.opset_import:
         raise ir.CompileError(f"{path} is not a whole ONNX model. {remedy}")
+    try:
+        onnx.load_external_data_for_model(model, str(path.parent))
+    except Exception as error:  # onnx has its own, and passes on those of what it calls
+        raise ir.CompileError(
+            f"{path} keeps data in another file, which cannot be read ({error})"
+        ) from None
     return model
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 from tensmith import graph, ir, topi
-from tensmith.frontends.onnx import tensors
+from tensmith.frontends.onnx import schema, tensors
 from tensmith.graph import Builder, Operator, Value
 from tensmith.ir import Dim, Expr
 
@@ -32,11 +32,21 @@ class Context:
     def __call__(self, op: Operator, *inputs: Value | float, **attributes: Any) -> Value:
         """Adds a node. A Python number becomes a constant of the last tensor's type."""
         tensors = [x for x in inputs if isinstance(x, Value)]
-        operands = [
-            x if isinstance(x, Value) else self.builder.constant(x, tensors[-1].dtype)
-            for x in inputs
-        ]
-        return self.builder.apply(op, *operands, **attributes)
+
+        def operand(x: Value | float) -> Value:
+            if isinstance(x, Value):
+                return x
+            number = ir.const(x, tensors[-1].dtype)
+            return self.builder.constant(number.value, number.dtype)
+
+        return self.builder.apply(op, *map(operand, inputs), **attributes)
+
+    def onto(self, op: Operator, x: Value, y: Value) -> Value:
+        """An elementwise operator that broadcasts one way only: `y` may stretch, but not `x`."""
+        result = self(op, x, y)
+        same = result.ndim == x.ndim and ir.all_of(map(ir.equal, result.shape, x.shape))
+        self.require(same, f"{y.type} must broadcast to {x.type}")
+        return result
 
     def require(self, condition: ir.Operand, message: str) -> None:
         self.builder.require(ir.require(condition, message))
@@ -44,6 +54,12 @@ class Context:
     def reshape(self, x: Value, shape: Iterable[Dim]) -> Value:
         sizes = ir.as_shape(shape)
         return x if sizes == x.shape else self(topi.reshape, x, shape=sizes)
+
+    def axes(self, axes: Value | Sequence[int] | None, x: Value) -> list[int]:
+        """Distinct axes of `x`, counted from the front, in the order given. None means all."""
+        given = range(x.ndim) if axes is None else numbers(axes, "a list of axes")
+        topi.resolve_axes(given, x.ndim)
+        return [axis % x.ndim for axis in given]
 
     def cast(self, x: Value, dtype: ir.DType) -> Value:
         return x if x.dtype is dtype else self(topi.cast, x, dtype=dtype)
@@ -56,6 +72,9 @@ class Context:
 
     def per_channel(self, vector: Value, like: Value) -> Value:
         """A vector, shaped to broadcast along axis 1 of `like`."""
+        channels = like.shape[1] if like.ndim > 1 else 1
+        message = f"{vector.type} must have one element for each channel of {like.type}"
+        self.require(ir.equal(vector.type.size, channels), message)
         return self.reshape(vector, (vector.type.size, *[1] * (like.ndim - 2)))
 
 
@@ -107,15 +126,11 @@ class Converter:
         inputs: list[Value | None],
         attributes: dict[str, Any],
     ) -> Sequence[Value]:
-        checker = onnx.checker.C.CheckerContext()
-        checker.ir_version, checker.opset_imports = onnx.IR_VERSION, {node.domain: c.opset}
+        schema.check(node, c.opset, inputs)
         try:
-            onnx.checker.check_node(node, checker)
             self.signature.bind(c, *inputs, **attributes)
-        except (onnx.checker.ValidationError, TypeError) as error:
-            raise ir.CompileError(
-                f"the node is not valid ONNX: {str(error).splitlines()[0]}"
-            ) from None
+        except TypeError as error:
+            raise ir.CompileError(f"the node is not valid ONNX: {error}") from None
         results = self.function(c, *inputs, **attributes)
         return [results] if isinstance(results, Value) else results
 

@@ -13,7 +13,8 @@ from tensmith.frontends.onnx.operators import CONVERTERS
 from tensmith.graph import Builder, Graph, Value
 from tensmith.ir import Dim, Span
 
-OLDEST_OPSET = 7
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
+"""A later opset may change what an operator means, whatever version of onnx knows of it."""
 _STANDARD = ("", "ai.onnx")
 
 Shapes = Mapping[str, tuple[int | str, ...]]
@@ -21,7 +22,20 @@ Shapes = Mapping[str, tuple[int | str, ...]]
 
 def from_onnx(model: onnx.ModelProto, shapes: Shapes | None = None) -> Graph:
     """The graph of a model. `shapes` overrides the dimensions that its inputs leave open."""
+    if not all(isinstance(name, str) for name in _names(model.graph)):  # protobuf gives bytes
+        raise ir.CompileError("a name in the model is not valid UTF-8; the model may be damaged")
     return _Importer(model).run(shapes or {})
+
+
+def _names(graph: onnx.GraphProto) -> Iterator[object]:
+    for info in (*graph.input, *graph.output):
+        yield info.name
+        yield from (dim.dim_param for dim in info.type.tensor_type.shape.dim)
+    yield from (tensor.name for tensor in graph.initializer)
+    yield from (tensor.values.name for tensor in graph.sparse_initializer)
+    for node in graph.node:
+        yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
+        yield from (attribute.name for attribute in node.attribute)
 
 
 class _Importer:
@@ -31,7 +45,8 @@ class _Importer:
         self.graph, self.b = model.graph, Builder()
         versions = [entry.version for entry in model.opset_import if entry.domain in _STANDARD]
         self.opset = versions[0] if versions else OLDEST_OPSET
-        if not OLDEST_OPSET <= self.opset <= (newest := onnx.defs.onnx_opset_version()):
+        newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
+        if not OLDEST_OPSET <= self.opset <= newest:
             raise ir.UnsupportedError(
                 f"the model has opset {self.opset}, and opsets {OLDEST_OPSET} to {newest} are "
                 "supported; convert it with onnx.version_converter"
@@ -43,7 +58,10 @@ class _Importer:
     def run(self, shapes: Shapes) -> Graph:
         for tensor in self.graph.initializer:
             with self._translating(Span(tensor.name), [tensor.name]):
-                self.values[tensor.name] = self.b.constant(tensors.array(tensor))
+                self._define(tensor.name, self.b.constant(tensors.array(tensor)))
+        for sparse in self.graph.sparse_initializer:
+            with self._translating(Span(sparse.values.name), [sparse.values.name]):
+                raise ir.UnsupportedError("a sparse initializer")
         self._declare_inputs(shapes)
         for at, node in enumerate(ir.tracked("Importing", self.graph.node)):
             name = node.name or next(iter(node.output), f"#{at}")
@@ -57,6 +75,8 @@ class _Importer:
             raise ir.UnsupportedError(
                 f"the model uses what Tensmith cannot compile yet:{''.join(lines)}"
             )
+        if not self.graph.output:
+            raise ir.CompileError("the model has no outputs")
         outputs = [(x.name, self._operand(x.name)) for x in self.graph.output]
         return self.b.finish((name, value) for name, value in outputs if value is not None)
 
@@ -69,7 +89,7 @@ class _Importer:
             self.missing.setdefault(str(error), []).append(span.name)
         except ir.CompileError as error:
             raise type(error)(f"{span}: {error}") from None
-        for name in outputs:
+        for name in filter(None, outputs):
             self.values.setdefault(name, None)
 
     def _declare_inputs(self, shapes: Shapes) -> None:
@@ -108,7 +128,12 @@ class _Importer:
                         )
                     sizes = tuple(pinned.get(size, size) for size in sizes)
                 dtype = tensors.element_type(x.type.tensor_type.elem_type)
-                self.values[x.name] = self.b.input(x.name, map(dimension, sizes), dtype)
+                self._define(x.name, self.b.input(x.name, map(dimension, sizes), dtype))
+
+    def _define(self, name: str, value: Value) -> None:
+        if name in self.values:
+            raise ir.CompileError(f"the tensor {name!r} is defined twice")
+        self.values[name] = value
 
     def _operand(self, name: str) -> Value | None:
         if name not in self.values:
@@ -130,7 +155,9 @@ class _Importer:
         results = converter.convert(context, node, inputs, attributes)
         if any(node.output[len(results) :]):
             raise ir.UnsupportedError(f"{node.op_type} with more than {len(results)} output")
-        self.values.update(zip(node.output, results, strict=False))
+        for name, value in zip(node.output, results, strict=False):
+            if name:
+                self._define(name, value)
 
 
 def _declared_shape(info: onnx.ValueInfoProto) -> tuple[int | str, ...] | None:

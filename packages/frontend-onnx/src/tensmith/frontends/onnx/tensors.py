@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 import onnx
 from onnx import TensorProto
 from tensmith import ir
@@ -28,6 +30,10 @@ def array(tensor: TensorProto) -> ir.Array:
             f"the data of {tensor.name!r} is in another file; compile the model by its path"
         )
     try:
-        return onnx.numpy_helper.to_array(tensor)
+        data = onnx.numpy_helper.to_array(tensor)
     except ValueError as error:
         raise ir.CompileError(f"the data of {tensor.name!r} is damaged: {error}") from None
+    if data.shape != tuple(tensor.dims):  # NumPy infers a negative size
+        raise ir.CompileError(f"the shape of {tensor.name!r} is damaged: {list(tensor.dims)}")
+    # Generated code relies on true being 1.
+    return np.asarray(data.view(np.uint8) != 0) if data.dtype == bool else data

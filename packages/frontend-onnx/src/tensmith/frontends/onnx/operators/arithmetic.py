@@ -36,7 +36,6 @@ _DIRECT: dict[str, Operator] = {
     "Neg": topi.negative,
     "Not": topi.bitwise_not,
     "Or": topi.bitwise_or,
-    "PRelu": topi.leaky_relu,
     "Reciprocal": topi.reciprocal,
     "Relu": topi.relu,
     "Round": topi.rint,
@@ -129,8 +128,10 @@ def clip(
     if c.opset < 11:
         largest = float(np.finfo(np.float32).max)
         min, max = -largest if min is None else min, largest if max is None else max
-    x = x if min is None else c(topi.maximum, x, min)
-    return x if max is None else c(topi.minimum, x, max)
+    for op, limit in ((topi.maximum, min), (topi.minimum, max)):
+        if limit is not None:
+            x = c(op, x, c.reshape(limit, ()) if isinstance(limit, Value) else limit)
+    return x
 
 
 @converts("IsInf")
@@ -149,6 +150,11 @@ def gelu(c: Context, x: Value, *, approximate: str = "none") -> Value:
 @converts("LeakyRelu")
 def leaky_relu(c: Context, x: Value, *, alpha: float = 0.01) -> Value:
     return c(topi.leaky_relu, x, alpha)
+
+
+@converts("PRelu")
+def parametric_relu(c: Context, x: Value, slope: Value) -> Value:
+    return c.onto(topi.leaky_relu, x, slope)
 
 
 @converts("HardSigmoid")

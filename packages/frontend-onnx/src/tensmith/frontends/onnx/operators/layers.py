@@ -29,12 +29,13 @@ def gemm(
             raise ir.UnsupportedError("Gemm of integers with a fractional alpha or beta")
         return x if factor == 1 else c(topi.multiply, x, factor)
 
-    c.require(a.ndim == b.ndim == 2, f"it needs two matrices, not {a.type} and {b.type}")
-    a, b = (
-        c(topi.transpose, x, axes=(1, 0)) if flip else x for x, flip in ((a, transA), (b, transB))
-    )
-    y = scaled(c(topi.matmul, a, b), alpha)
-    return y if bias is None or beta == 0 else c(topi.add, y, scaled(bias, beta))
+    def swapped(x: Value) -> Value:
+        return c(topi.transpose, x, axes=(*range(x.ndim - 2), *range(x.ndim)[:-3:-1]))
+
+    fits = b.ndim == 2 and (a.ndim == 2 or c.opset >= 29)  # which lets `a` have any rank
+    c.require(fits, f"it needs two matrices, not {a.type} and {b.type}")
+    y = scaled(c(topi.matmul, swapped(a) if transA else a, swapped(b) if transB else b), alpha)
+    return y if bias is None or beta == 0 else c.onto(topi.add, y, scaled(bias, beta))
 
 
 @converts("Dropout")
@@ -53,8 +54,8 @@ def dropout(
 
 
 def _affine(c: Context, x: Value, scale: Value, bias: Value | None) -> Value:
-    y = c(topi.multiply, x, c.cast(scale, x.dtype))
-    return y if bias is None else c(topi.add, y, c.cast(bias, x.dtype))
+    y = c.onto(topi.multiply, x, c.cast(scale, x.dtype))
+    return y if bias is None else c.onto(topi.add, y, c.cast(bias, x.dtype))
 
 
 @converts("BatchNormalization")
@@ -73,10 +74,12 @@ def batch_norm(
 ) -> Value:
     one_of(training_mode, "BatchNormalization with training_mode", 0)
     one_of(spatial, "BatchNormalization with spatial", 1)
-    scale, bias, mean, variance = (c.cast(v, ir.FLOAT64) for v in (scale, bias, mean, variance))
+    scale, bias, mean, variance = (
+        c.per_channel(c.cast(v, ir.FLOAT64), x) for v in (scale, bias, mean, variance)
+    )
     factor = c(topi.divide, scale, c(topi.sqrt, c(topi.add, variance, epsilon)))
     shift = c(topi.subtract, bias, c(topi.multiply, mean, factor))
-    return _affine(c, x, c.per_channel(factor, x), c.per_channel(shift, x))
+    return _affine(c, x, factor, shift)
 
 
 def _trailing(x: Value, axis: int) -> tuple[int, ...]:

@@ -20,6 +20,8 @@ def _reduce(
     noop_with_empty_axes: int = 0,
 ) -> Value:
     before, reduction, after = steps
+    if reduction is topi.log_sum_exp and not x.dtype.is_float:
+        raise ir.UnsupportedError("ReduceLogSumExp of integers")
     chosen = () if axes is None else numbers(axes, "a list of axes")
     y = x if before is None else c(before, x, x) if before is topi.multiply else c(before, x)
     y = c(

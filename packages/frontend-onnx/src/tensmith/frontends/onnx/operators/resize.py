@@ -58,12 +58,12 @@ def resize(
         coordinate_transformation_mode, "Resize with coordinate_transformation_mode", *_MAPPINGS
     )
     rounding = _ROUNDINGS[one_of(nearest_mode, "Resize with nearest_mode", *_ROUNDINGS)]
-    chosen = [topi.resolve_axis(axis, x.ndim) for axis in axes or range(x.ndim)]
+    chosen = c.axes(axes or None, x)
     factors = () if scales is None else numbers(scales, "a Resize's scales")
     lengths = () if target is None else sizes(target, "a Resize's sizes")
-    c.require(
-        len(factors) + len(lengths) == len(chosen), "it needs a scale or a size for each axis"
-    )
+    counts = sorted([len(factors), len(lengths)])
+    c.require(counts == [0, len(chosen)], "it needs either a scale or a size for each axis")
+    c.require(all(factor > 0 for factor in factors), "its scales must be positive")
 
     # The last axis first, so that the largest pass is the one that copies whole rows.
     for at, axis in sorted(enumerate(chosen), key=lambda pair: -pair[1]):
@@ -75,7 +75,8 @@ def resize(
             raise ir.UnsupportedError("Resize along an axis of symbolic size")
         scale = np.float32(factors[at]) if factors else np.float32(new) / np.float32(max(old, 1))
         c.require(
-            bool(0 <= scale * old <= _LONGEST_AXIS), f"it cannot scale an axis of {old} by {scale}"
+            0 <= float(scale) * max(old, 1) <= _LONGEST_AXIS,
+            f"it cannot scale an axis of {old} by {scale}",
         )
         where = _coordinates(mapping, old, int(scale * np.float32(old)) if factors else new, scale)
         if mode == "nearest":

@@ -16,7 +16,7 @@ from tensmith.ir import Dim
 Integers = Value | Sequence[int]
 """An operand that was an attribute in early opsets, and is an input in later ones."""
 
-_BEYOND_ANY_SIZE = 2**60
+_BEYOND_ANY_SIZE = 2**48
 
 
 @converts("Constant")
@@ -96,10 +96,15 @@ def reshape(c: Context, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
             wanted[at] = x.shape[at]
         elif size != -1 or wanted.count(-1) > 1:
             c.require(size >= 0, message)
+            if not allowzero and at < x.ndim and size != x.shape[at]:
+                # A size that turns out to be 0 would stand for the input's, which this is not.
+                c.require((ir.as_expr(size) > 0) | ir.equal(x.shape[at], 0), message)
     if -1 in wanted:
         known = ir.product(size for size in wanted if size != -1)
         c.require(known != 0, message)
-        wanted[wanted.index(-1)] = x.type.size // known
+        rest = wanted[wanted.index(-1)] = ir.as_dim(x.type.size // known)
+        if ir.product([rest, known]) != x.type.size:
+            c.require(known > 0, message)
     return c.reshape(x, wanted)
 
 
@@ -150,11 +155,11 @@ def concat(c: Context, *parts: Value, axis: int) -> Value:
     return c(topi.concatenate, *parts, axis=axis)
 
 
-def _position(index: Dim, size: Dim, lo: Dim, hi: Dim) -> ir.Expr:
-    """An end of a slice: counted from the back if it is negative, and then clamped."""
+def _position(index: Dim, size: Dim) -> Dim:
+    """An end of a slice, counted from the back if it is negative. It may lie outside the axis."""
     if isinstance(index, int) and abs(index) >= _BEYOND_ANY_SIZE:
-        return ir.as_expr(hi if index > 0 else ir.minimum(lo, hi))
-    return ir.clamp(ir.select(ir.as_expr(index) < 0, index + size, index), lo, hi)
+        return size if index > 0 else -1
+    return ir.select(ir.as_expr(index) < 0, index + size, index)
 
 
 @converts("Slice")
@@ -167,30 +172,24 @@ def strided_slice(
     steps: Value | None = None,
 ) -> Value:
     firsts, stops = sizes(starts, "a Slice's start"), sizes(ends, "a Slice's end")
-    chosen = range(len(firsts)) if axes is None else numbers(axes, "a list of axes")
+    chosen = c.axes(range(len(firsts)) if axes is None else axes, x)
     strides = [1] * len(firsts) if steps is None else numbers(steps, "a Slice's step")
     c.require(
         len(firsts) == len(stops) == len(chosen) == len(strides), "its lists differ in length"
     )
     c.require(0 not in strides, "its step must not be 0")
-    topi.resolve_axes(chosen, x.ndim)
     for axis, first, stop, step in zip(chosen, firsts, stops, strides, strict=True):
         size, step = x.shape[axis], max(min(step, _BEYOND_ANY_SIZE), -_BEYOND_ANY_SIZE)
+        # An end is clamped only where the slice is not empty anyway, which keeps sizes simple.
+        start = ir.maximum(_position(first, size), 0)
         if step > 0:
-            start = _position(first, size, 0, size)
-            distance = _position(stop, size, 0, size) - start
+            distance = ir.minimum(_position(stop, size), size) - start
         else:
-            start = _position(first, size, 0, size - 1)
-            distance = start - _position(stop, size, -1, size - 1)
+            start = ir.minimum(start, size - 1)
+            distance = start - ir.maximum(_position(stop, size), -1)
         count = ir.as_dim(ir.maximum(ir.ceildiv(distance, abs(step)), 0))
-        x = c(
-            topi.strided_slice,
-            x,
-            axis=axis % x.ndim,
-            start=ir.as_dim(start),
-            count=count,
-            step=step,
-        )
+        step = 1 if ir.as_expr(count).hi <= 1 else step
+        x = c(topi.strided_slice, x, axis=axis, start=ir.as_dim(start), count=count, step=step)
     return x
 
 
@@ -207,6 +206,7 @@ def split(
     if split is None:
         each = ir.ceildiv(size, parts)
         lengths = ir.as_shape(ir.clamp(size - at * each, 0, each) for at in range(parts))
+        c.require(num_outputs in (None, parts), f"it has {parts} outputs, not {num_outputs}")
         c.require(
             num_outputs == parts or ir.equal(size % parts, 0),
             f"{size} must split into {parts} equal parts",
@@ -236,13 +236,13 @@ def pad(
     mode: str = "constant",
 ) -> Value:
     amounts = sizes(pads, "a Pad's widths")
-    chosen = range(x.ndim) if axes is None else numbers(axes, "a list of axes")
+    chosen = c.axes(axes, x)
     c.require(
         len(amounts) == 2 * len(chosen), f"it needs two widths for each of {len(chosen)} axes"
     )
     widths: list[tuple[Dim, Dim]] = [(0, 0)] * x.ndim
     for at, axis in enumerate(chosen):
-        widths[topi.resolve_axis(axis, x.ndim)] = amounts[at], amounts[len(chosen) + at]
+        widths[axis] = amounts[at], amounts[len(chosen) + at]
     if one_of(mode, "Pad with mode", "constant", "edge", "reflect", "wrap") == "constant":
         fill = next(iter(numbers(value, "a Pad's value")), 0) if isinstance(value, Value) else value
         return c(topi.pad, x, widths=tuple(widths), value=0 if fill is None else fill)

@@ -55,6 +55,15 @@ def _kernel_size(c: Context, weights: Value, declared: Ints) -> Ints:
     return size
 
 
+def _biased(c: Context, y: Value, bias: Value | None) -> Value:
+    """The result of a convolution, from its channels-last sums."""
+    if bias is not None:
+        fits = bias.ndim == 1 and ir.equal(bias.shape[0], y.shape[-1])
+        c.require(fits, f"a bias of {bias.type} does not fit {y.shape[-1]} channels")
+        y = c(topi.add, y, bias)
+    return c.channels_first(y)
+
+
 @converts("Conv")
 def convolution(
     c: Context,
@@ -73,7 +82,7 @@ def convolution(
         c, x, _kernel_size(c, weights, kernel_shape), strides, dilations, pads, auto_pad
     )
     y = c(topi.convolution, c.channels_last(x), weights, window=window, groups=group)
-    return c.channels_first(y if bias is None else c(topi.add, y, bias))
+    return _biased(c, y, bias)
 
 
 @converts("ConvTranspose")
@@ -100,7 +109,7 @@ def transposed_convolution(
     crop = tuple((a, b - n) for (a, b), n in zip(window.padding, extra, strict=True))
     window = dataclasses.replace(window, padding=crop)
     y = graph.transposed_convolution(c.builder, c.channels_last(x), weights, window, group)
-    return c.channels_first(y if bias is None else c(topi.add, y, bias))
+    return _biased(c, y, bias)
 
 
 @converts("MaxPool")
