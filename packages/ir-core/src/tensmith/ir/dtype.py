@@ -70,14 +70,14 @@ _BY_NAME = {
     )
 }
 
-DTypeLike: TypeAlias = DType | str | np.dtype[Any]
+DTypeLike: TypeAlias = DType | str | np.dtype[Any] | type[np.generic]
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
-    """The element type with this name, or that of this NumPy dtype."""
+    """The element type with this name, or that of this NumPy dtype or scalar type."""
     if isinstance(dtype, DType):
         return dtype
-    name = dtype if isinstance(dtype, str) else dtype.name
+    name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
     if name not in _BY_NAME:
         raise UnsupportedError(f"unknown element type {name!r}; choose from {', '.join(_BY_NAME)}")
     return _BY_NAME[name]

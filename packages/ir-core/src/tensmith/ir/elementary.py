@@ -1,7 +1,8 @@
 """float32 exp, log, tanh and erf as branch-free expressions, which vectorise on every target.
 
-Each keeps NaN, the infinities and the sign of zero. Their relative errors stay below 3e-7 for exp
-and log, and 6e-7 for tanh and erf. exp gives 0 where the result would be under 2e-38. The
+Each keeps NaN, the infinities and the sign of zero. With or without fused multiply-adds, their
+relative errors stay below 1.2e-7 for exp, 2.5e-7 for log, 4e-7 for tanh and 4.5e-7 for erf,
+wherever the result is at least 2e-38 in size. exp gives 0 where it would be under 1.6e-38. The
 coefficients are minimax fits of the relative error over the ranges that are named below.
 """
 

@@ -162,13 +162,16 @@ class Const(Expr):
 
     @staticmethod
     def of(value: Any, dtype: DType) -> Const:
+        return Const.intern((Const._key(value, dtype), dtype), value, dtype)
+
+    @staticmethod
+    def _key(value: Any, dtype: DType) -> Hashable:
         # Floats are keyed by their bits, which tells the zeros apart and makes NaN equal itself.
-        key = struct.pack("d", value) if dtype.is_float else value
-        return Const.intern((key, dtype), value, dtype)
+        return struct.pack("d", value) if dtype.is_float else value
 
     @property
     def head(self) -> tuple[Any, ...]:
-        return (repr(self.value),)
+        return (self._key(self.value, self.dtype),)
 
 
 class Var(Expr):

@@ -2,7 +2,8 @@
 
 An index expression is a `Sum` of monomials. A monomial is an atom or a product of atoms, and an
 atom is anything else: a variable, a quotient, a remainder, a minimum, a value from data. Divisors
-are sizes. Dividing by one that turns out to be zero gives an unspecified value, and never traps.
+are sizes, or constants. Dividing by a size that turns out not to be positive gives an unspecified
+value, and never traps.
 """
 
 from __future__ import annotations

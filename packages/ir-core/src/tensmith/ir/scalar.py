@@ -22,6 +22,8 @@ from tensmith.ir.ops import Op
 def const(value: float | np.generic, dtype: DTypeLike) -> Const:
     """A literal. Floats are rounded to `dtype`; an integer type must hold the value exactly."""
     dtype = as_dtype(dtype)
+    if not isinstance(value, int | float | np.generic) or isinstance(value, str):
+        raise TypeCheckError(f"expected a number or a scalar expression, not {value!r}")
     if dtype.is_float:
         with np.errstate(over="ignore"):
             return Const.of(float(dtype.numpy.type(value)), dtype)
@@ -39,7 +41,7 @@ def as_expr(value: Operand, like: DType | None = None) -> Expr:
         return value
     if like is None:
         is_integer = isinstance(value, int | np.integer)
-        like = BOOL if isinstance(value, bool) else INDEX if is_integer else FLOAT32
+        like = BOOL if isinstance(value, bool | np.bool_) else INDEX if is_integer else FLOAT32
     return const(value, like)
 
 
@@ -132,6 +134,8 @@ def select(condition: Operand, then: Operand, otherwise: Operand) -> Expr:
         return a
     if test is FALSE:
         return b
+    if a.dtype is BOOL and isinstance(a, Const) and isinstance(b, Const):
+        return test if a is TRUE else ~test
     return Apply.of(ops.SELECT, (test, a, b), a.dtype, min(a.lo, b.lo), max(a.hi, b.hi))
 
 
@@ -159,6 +163,8 @@ def cast(value: Operand, dtype: DTypeLike) -> Expr:
 def bitcast(value: Expr, dtype: DTypeLike) -> Expr:
     """The bits of `value`, read as another type of the same width."""
     dtype = as_dtype(dtype)
+    if not {dtype.kind, value.dtype.kind}.issubset(ops.BITCAST.kinds):
+        raise TypeCheckError(f"cannot bitcast {value.dtype} to {dtype}; cast it instead")
     if dtype.bits != value.dtype.bits:
         raise TypeCheckError(f"cannot bitcast {value.dtype} to {dtype}: their widths differ")
     return value if value.dtype is dtype else Apply.of(ops.BITCAST, (value,), dtype)

@@ -44,8 +44,10 @@ class Target:
 
         `lookup` gives the target of a name. The other JSON members override its fields.
         """
-        if not isinstance(description, str):
+        if isinstance(description, Mapping):
             overrides = dict(description)
+        elif not isinstance(description, str):
+            raise CompileError(f"a target is a name or JSON, not {description!r}")
         elif description.lstrip().startswith("{"):
             try:
                 overrides = json.loads(description)
