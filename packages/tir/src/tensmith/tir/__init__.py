@@ -15,7 +15,7 @@ from tensmith.tir.buffer import (
     unconditional,
 )
 from tensmith.tir.builder import Builder
-from tensmith.tir.checks import can_fail, check_bounds, without_checks
+from tensmith.tir.checks import can_fail, check_bounds, check_loads, size_guards, without_checks
 from tensmith.tir.lowering import lower
 from tensmith.tir.schedule.layout import Layout
 from tensmith.tir.schedule.region import Range
@@ -75,6 +75,7 @@ __all__ = [
     "can_fail",
     "captured",
     "check_bounds",
+    "check_loads",
     "extent",
     "identity",
     "lane_count",
@@ -82,6 +83,7 @@ __all__ = [
     "rebuild",
     "replace_loads",
     "seq",
+    "size_guards",
     "statements",
     "substitute",
     "symbols",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, NoReturn, Self, TypeAlias
 
 from tensmith import ir
 from tensmith.ir import Dim, DType, Expr, Operand, Shape, Var, ops
@@ -37,6 +37,10 @@ class Buffer:
 
     def __getitem__(self, indices: Operand | Sequence[Operand]) -> Load:
         return Load.of(self, indices if isinstance(indices, Sequence) else (indices,))
+
+    def __iter__(self) -> NoReturn:
+        # Python would otherwise iterate through `__getitem__`, for ever.
+        raise ir.TypeCheckError(f"`{self}` is not a sequence; index it, or put it in a list")
 
     def address(self, *indices: Operand) -> Address:
         """The address of an element; without indices, that of the first."""

@@ -9,6 +9,7 @@ from tensmith import ir
 from tensmith.ir import Dim, DType, Expr, Operand, Var
 from tensmith.tir import stmt as s
 from tensmith.tir.buffer import Buffer, Load, Scope
+from tensmith.tir.checks import size_guards
 
 
 class Builder:
@@ -84,7 +85,8 @@ class Builder:
     def function(
         self, name: str, *params: Buffer | Var, returns: DType | None = None
     ) -> s.Function:
-        return s.Function(name, params, self.finish(), returns)
+        body = self.finish()
+        return s.Function(name, params, body, returns, size_guards(body))
 
     def finish(self) -> s.Stmt:
         """The statements of the current block, as one."""

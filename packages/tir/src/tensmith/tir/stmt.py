@@ -32,7 +32,7 @@ class Store:
 
 @dataclass(frozen=True, slots=True)
 class For:
-    """Runs `body` for `var` in `range(extent)`. `extent` is at most `var.extent`.
+    """Runs `body` for `var` in `range(extent)`. `extent` is read once, and is at most `var.extent`.
 
     The iterations of a parallel or vector loop are independent, with one exception: a vector
     loop may accumulate into a single element with `x = op(x, term)`.

@@ -6,10 +6,11 @@ from tensmith import ir
 from tensmith.ir import Symbol, Var
 from tensmith.tir import stmt as s
 from tensmith.tir.buffer import Buffer, Reduce, extent, unconditional
-from tensmith.tir.traversal import children, defined, expressions
+from tensmith.tir.traversal import children, defined, expressions, statements
 
 MAX_LANES = 256
 MAX_UNROLL = 1024
+_MAX_REGISTER_BYTES = 1 << 16
 
 
 class VerifyError(ir.CompileError):
@@ -18,7 +19,12 @@ class VerifyError(ir.CompileError):
 
 def verify(function: s.Function) -> None:
     try:
+        _demand(len(set(function.params)) == len(function.params), "a parameter is repeated")
         _verify(function.body, set(function.params), ())
+        for stmt in statements(function.body):
+            if isinstance(stmt, s.Return):
+                given = None if stmt.value is None else stmt.value.dtype
+                _demand(given is function.returns, f"it returns {given}, not {function.returns}")
     except VerifyError as error:
         raise VerifyError(f"function {function.name!r} is malformed: {error}") from None
 
@@ -85,6 +91,14 @@ def _verify_fields(stmt: s.Stmt, loops: tuple[s.LoopKind, ...]) -> None:
             _demand(not nested, f"the parallel loop `{name}` is inside another")
         case s.If() | s.While():
             _demand(stmt.condition.dtype is ir.BOOL, f"`{stmt.condition}` is not a condition")
+        case s.Allocate():
+            buffer, size = stmt.buffer, ir.as_expr(stmt.buffer.type.bytes)
+            planned = all(isinstance(thing, Symbol) for thing in size.free)
+            _demand(planned, f"the size of `{buffer}` may depend only on symbols")
+            _demand(
+                buffer.scope != "register" or (not size.free and size.hi <= _MAX_REGISTER_BYTES),
+                f"`{buffer}` is not small and fixed enough in size to be held in registers",
+            )
         case s.Let():
             _demand(stmt.var.dtype is stmt.value.dtype, f"`{stmt.var.name}` has the wrong type")
         case s.Bind():

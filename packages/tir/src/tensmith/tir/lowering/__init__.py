@@ -6,7 +6,13 @@ import dataclasses
 
 from tensmith.tir.buffer import Load
 from tensmith.tir.lowering.boundaries import split_boundaries
-from tensmith.tir.lowering.expand import expand_blocks, flatten_buffers, report_failures, unroll
+from tensmith.tir.lowering.expand import (
+    expand_blocks,
+    flatten_buffers,
+    hold_extents,
+    report_failures,
+    unroll,
+)
 from tensmith.tir.lowering.tails import specialise_tails
 from tensmith.tir.stmt import Function
 
@@ -18,6 +24,7 @@ def lower(function: Function, failed: Load | None = None) -> Function:
     """
     body = expand_blocks(function.body)
     body = report_failures(body, failed)
+    body = hold_extents(body)
     params, body = flatten_buffers(function.params, body)
     body = specialise_tails(body)
     body = split_boundaries(body)

@@ -7,11 +7,11 @@ import functools
 from tensmith import ir
 from tensmith.ir import Expr, Var
 from tensmith.tir import stmt as s
-from tensmith.tir.buffer import Access, Buffer, Load
+from tensmith.tir.buffer import Access, Buffer, Load, buffers
 from tensmith.tir.checks import can_fail, without_checks
 from tensmith.tir.schedule.nest import loop_nest
 from tensmith.tir.schedule.stage import Stage
-from tensmith.tir.traversal import branch, expressions, rebuild, substitute
+from tensmith.tir.traversal import branch, expressions, rebuild, substitute, written
 from tensmith.tir.verify import VerifyError
 
 
@@ -32,10 +32,22 @@ def report_failures(root: s.Stmt, failed: Load | None) -> s.Stmt:
         reports = [branch(without_checks(expr)[1], report) for expr in expressions(stmt)]
         stmt = rebuild(stmt, visit, lambda expr: without_checks(expr)[0])
         if isinstance(stmt, s.While):
-            stmt = s.While(stmt.condition, s.seq([stmt.body, *reports]))
+            # After a failure, the values that would have ended the loop may never come.
+            stmt = s.While(stmt.condition & ir.equal(failed, 0), s.seq([stmt.body, *reports]))
         return s.seq([*reports, stmt])
 
     return visit(root)
+
+
+def hold_extents(stmt: s.Stmt) -> s.Stmt:
+    """Reads an extent before its loop, if the body can change it: later steps copy extents."""
+    stmt = rebuild(stmt, hold_extents)
+    if not isinstance(stmt, s.For) or not (read := buffers(stmt.extent)):
+        return stmt
+    if written(stmt.body).isdisjoint(read):
+        return stmt
+    count = Var("count")
+    return s.seq([s.Let(count, stmt.extent), s.For(stmt.var, count, stmt.body, stmt.kind)])
 
 
 def flatten_buffers(

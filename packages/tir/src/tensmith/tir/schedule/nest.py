@@ -107,9 +107,13 @@ class _Nest:
 
     def _tile(self, role: str, loops: Sequence[Var], dtype: ir.DType, scope: Scope) -> Load:
         """An element of a new buffer with a dimension for each of `loops`."""
-        kinds = self.stage.kinds
-        shape = [lane_count(var) if kinds.get(var) == "vector" else extent(var) for var in loops]
-        return Buffer(f"{self.stage.name}_{role}", tuple(shape), dtype, scope)[loops]
+
+        def size(var: Var) -> ir.Dim:
+            if self.stage.kinds.get(var) == "vector":
+                return lane_count(var)
+            return int(var.hi) + 1 if scope == "register" else extent(var)
+
+        return Buffer(f"{self.stage.name}_{role}", tuple(map(size, loops)), dtype, scope)[loops]
 
     def _side_nest(self, loops: Sequence[Var], body: s.Stmt, rolled: Container[Var] = ()) -> s.Stmt:
         """Loops that set up or clear away a tile."""

@@ -9,6 +9,7 @@ from tensmith import ir
 from tensmith.ir import Expr, Var
 from tensmith.tir import stmt as s
 from tensmith.tir.buffer import Access, Buffer, buffers, extent, replace_loads, unconditional
+from tensmith.tir.checks import check_loads
 from tensmith.tir.schedule.layout import Layout
 from tensmith.tir.schedule.nest import loop_nest
 from tensmith.tir.schedule.region import Range, covering
@@ -133,7 +134,7 @@ class Schedule:
                 and stage.buffer in owner.value.free | owner.init.free
             ):
                 return None
-            inner.update(around, reader.loops)
+            inner.update(around, reader.loops, [reader.total])
             loads += reader.loads(stage.buffer)
         return [
             covering([load.args[axis] for load in loads], frozenset(inner - outer), size)
@@ -147,6 +148,7 @@ class Schedule:
         """
         step = f"compute it at {loop.name}"
         self._require_movable(stage, step)
+        self._require_present(owner, "host a stage")
         owner.require_loop(loop, "host a stage at")
         if owner.kinds.get(loop) == "vector":
             raise stage.refusal(step, "that loop is vectorised")
@@ -154,6 +156,10 @@ class Schedule:
             raise stage.refusal(step, f"{owner.name!r} does not come after it")
         if (region := self.region(stage, owner, loop)) is None:
             raise stage.refusal(step, "it is also read outside that loop")
+        for reader in self.consumers(stage):
+            for at, address in reader.prefetches:
+                if stage.buffer in address.free and reader is owner and owner.is_inside(loop, at):
+                    raise stage.refusal(step, f"it is prefetched outside that loop, at {at.name}")
 
         whole = stage.buffer
         part = Buffer(whole.name, tuple(r.size for r in region), whole.dtype, "local")
@@ -175,6 +181,7 @@ class Schedule:
         The copy has a dimension for each loop that `value` depends on, arranged by `layout`.
         """
         step = f"cache `{value}`"
+        self._require_present(reader, step)
         loops = [var for var in reader.loops if var in value.free]
         layout = layout or Layout(loops)
         if reader.parent is not None or reader.attached:
@@ -185,11 +192,14 @@ class Schedule:
         if not set(loops) <= set(layout.loops) <= set(reader.loops):
             raise reader.refusal(step, "the layout must be made from the loops that it depends on")
         for var in layout.loops:
-            if ir.as_dim(reader.extents[var]) != extent(var):
+            if reader.has_tail(var):
                 raise reader.refusal(step, f"{var.name} has a tail; cache before splitting")
 
         axes = tuple(Var(var.name, extent=var.extent) for var in layout.dimensions)
-        element = ir.select(layout.occupied, ir.substitute(value, layout.source), 0)
+        wanted = layout.occupied
+        if check_loads(value) is not value:  # it may be safe to read only if the reader has work
+            wanted &= ir.all_of(extent(var) > 0 for var in reader.loops if var not in layout.loops)
+        element = ir.select(wanted, ir.substitute(value, layout.source), 0)
         element = ir.substitute(element, dict(zip(layout.dimensions, axes, strict=True)))
         origin = min((buffer.name for buffer in buffers(value)), default=reader.name)
         copy = Buffer(f"{origin}_cache", tuple(map(extent, axes)), value.dtype)
@@ -248,7 +258,7 @@ class Schedule:
     def apply(self) -> s.Function:
         """The function with every stage spelled out as loops."""
         body = s.seq(
-            loop_nest(step) if isinstance(step, Stage) else step
+            self._spell_out(step) if isinstance(step, Stage) else step
             for step in self._steps
             if not isinstance(step, Stage) or step.parent is None
         )
@@ -263,9 +273,19 @@ class Schedule:
             precomputed=(*self._function.precomputed, *self._precomputed),
         )
 
-    def _require_movable(self, stage: Stage, step: str) -> None:
-        stage.require_pristine(step)
+    def _spell_out(self, stage: Stage) -> s.Stmt:
+        if 0 not in stage.buffer.shape or stage.buffer in self._temporaries:
+            return loop_nest(stage)
+        # An empty result has no loops, but only being written marks a parameter as a result.
+        axes = tuple(Var("i", extent=size) for size in stage.buffer.shape)
+        return s.Block(stage.buffer, axes, ir.const(0, stage.buffer.dtype))
+
+    def _require_present(self, stage: Stage, step: str) -> None:
         if stage not in self._steps:
             raise stage.refusal(step, "it has been inlined, or belongs to another schedule")
+
+    def _require_movable(self, stage: Stage, step: str) -> None:
+        stage.require_pristine(step)
+        self._require_present(stage, step)
         if not self.is_private(stage):
             raise stage.refusal(step, "its buffer is a result, or is used by hand-written loops")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable, Sequence
 
 from tensmith import ir
@@ -98,7 +99,7 @@ class Stage:
         If `factor` does not divide the extent, the last run of the inner loop is shorter.
         """
         self._require_free(loop, "split")
-        if not isinstance(factor, int) or factor < 1:
+        if not isinstance(factor, numbers.Integral) or factor < 1:
             raise self.refusal(f"split {loop.name}", f"{factor} is not a positive integer")
         size = self.extents[loop]
         outer = Var(f"{loop.name}o", extent=ir.ceildiv(extent(loop), factor))
@@ -124,7 +125,11 @@ class Stage:
             raise self.refusal(step, "they are not adjacent and in this order; reorder them first")
         if len({loop in self.reducing for loop in loops}) > 1:
             raise self.refusal(step, "some are reduced over and some are not")
-        sizes = [ir.as_dim(self.extents[loop]) for loop in loops]
+        # A tail's length is negative where there is nothing left, and two would multiply to work.
+        sizes = [
+            ir.as_dim(ir.maximum(self.extents[loop], 0)) if self.has_tail(loop) else extent(loop)
+            for loop in loops
+        ]
         if any(not self.extents[loop].free.isdisjoint(loops) for loop in loops):
             raise self.refusal(step, "the extent of one depends on another, through a split's tail")
         if len(loops) == 1:
@@ -207,6 +212,11 @@ class Stage:
         if not self.reads(buffer) or self.kinds.get(at) == "vector":
             reason = f"it must read {buffer.name}, and the loop must not be vectorised"
             raise self.refusal(f"prefetch at {at.name}", reason)
+        for guest in self.attached:
+            if guest.buffer is buffer and guest.parent and self.is_inside(guest.parent[1], at):
+                raise self.refusal(
+                    f"prefetch at {at.name}", f"{guest.name!r} is computed inside it"
+                )
         self.prefetches.append((at, address))
         self.reshaped = True
 
@@ -223,6 +233,13 @@ class Stage:
         self.extents = {v: size for v, size in self.extents.items() if v not in positions} | sizes
         self.transform(ir.Substitution(positions))
         self.reshaped = True
+
+    def has_tail(self, loop: Var) -> bool:
+        """Whether some runs of `loop` may be shorter than others."""
+        return ir.as_dim(self.extents[loop]) != extent(loop)
+
+    def is_inside(self, loop: Var, outer: Var) -> bool:
+        return self.loops.index(loop) > self.loops.index(outer)
 
     def enclosing(self) -> list[tuple[Stage, Var]]:
         """The loops of other stages that this one runs inside, outermost first."""
