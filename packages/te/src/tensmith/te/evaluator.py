@@ -32,7 +32,8 @@ def evaluate(output: Tensor, inputs: Mapping[Tensor, Array]) -> Array:
             for guard in tensor.guards:
                 if ir.substitute(guard.condition, sizes) is not ir.TRUE:
                     raise EvaluationError(guard.message)
-            arrays[tensor] = evaluate_block(tensor.block, arrays, sizes)
+            block = tir.Block(tensor, tensor.axes, tir.check_loads(tensor.body))
+            arrays[tensor] = evaluate_block(block, arrays, sizes)
         elif tensor not in arrays:
             raise EvaluationError(f"no array is given for `{tensor}`")
         elif arrays[tensor].shape != tuple(_resolve(size, sizes) for size in tensor.shape):
@@ -43,15 +44,19 @@ def evaluate(output: Tensor, inputs: Mapping[Tensor, Array]) -> Array:
 def evaluate_block(
     block: tir.Block, arrays: Mapping[tir.Buffer, Array], sizes: Mapping[Var, int] | None = None
 ) -> Array:
-    """The contents of a block's buffer, read-only."""
+    """The contents of a block's buffer, read-only. Only the checks that it holds are made."""
     sizes = sizes or {}
     reduced = [k for reduction in ir.find(tir.Reduce, block.value) for k in reduction.axes]
     extents = {axis: _resolve(tir.extent(axis), sizes) for axis in (*block.axes, *reduced)}
     shape = tuple(extents[axis] for axis in block.axes)
     if 0 in shape:
         return np.empty(shape, block.buffer.dtype.numpy)
+    value = block.value
+    if 0 in extents.values():
+        value = ir.rewrite(value, lambda x: x.init if isinstance(x, tir.Reduce) else x)
+    known = {symbol: _resolve(symbol, sizes) for symbol in ir.symbols([value])}
+    value, fails = tir.without_checks(ir.substitute(value, known))
     grid = _Grid(extents, arrays)
-    value, fails = tir.without_checks(ir.substitute(block.value, sizes))
     with np.errstate(all="ignore"):
         if grid.evaluate(fails).any():
             raise EvaluationError("an index is out of range")
@@ -63,6 +68,8 @@ def _resolve(size: ir.Dim, sizes: Mapping[Var, int]) -> int:
     known = ir.as_dim(ir.substitute(ir.as_expr(size), sizes))
     if not isinstance(known, int):
         raise EvaluationError(f"the size {size} does not follow from the shapes of the inputs")
+    if known < 0:
+        raise EvaluationError(f"the size {size} must not be negative")
     return known
 
 
@@ -133,8 +140,6 @@ class _Grid:
         return as_strided(array[tuple(origin)], shape, list(strides.values()), writeable=False)
 
     def _reduce(self, node: tir.Reduce) -> Any:
-        if any(self._extents[axis] == 0 for axis in node.axes):
-            return self.evaluate(tir.identity(node.op, node.dtype))
         positions = range(len(self._extents))
         reduced = tuple(at for at, axis in enumerate(self._extents) if axis in node.axes)
 

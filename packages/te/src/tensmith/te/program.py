@@ -34,5 +34,6 @@ def function(
     for tensor in reversed(computed):
         if tensor not in results:
             body = tir.Allocate(tensor, body)
-    guards = tuple(dict.fromkeys(guard for tensor in computed for guard in tensor.guards))
+    stated = [guard for tensor in computed for guard in tensor.guards]
+    guards = tuple(dict.fromkeys([*stated, *tir.size_guards(body)]))
     return tir.Function(name, (*inputs, *results), body, guards=guards)

@@ -35,6 +35,9 @@ def _checked_shape(shape: Iterable[Dim], name: str) -> ir.Shape:
     sizes = ir.as_shape(shape)
     if any(isinstance(size, int) and size < 0 for size in sizes):
         raise ir.TypeCheckError(f"{name} would have the negative shape {ir.format_shape(sizes)}")
+    if any(not isinstance(x, ir.Symbol) for size in sizes for x in ir.as_expr(size).free):
+        shown = ir.format_shape(sizes)
+        raise ir.TypeCheckError(f"the shape {shown} of {name} may depend only on symbols")
     return sizes
 
 
@@ -73,6 +76,8 @@ def compute(
         if isinstance(thing, Var) and not isinstance(thing, ir.Symbol) and thing not in axes:
             raise ir.TypeCheckError(f"{name} uses the axis {thing.name} without reducing over it")
     reductions = ir.find(tir.Reduce, body)
+    if any(axis in axes for reduction in reductions for axis in reduction.axes):
+        raise ir.TypeCheckError(f"{name} reduces over one of its own axes; use reduce_axis()")
     if not tir.unconditional(body).issuperset(reductions):
         raise ir.TypeCheckError(
             f"{name} has a reduction in a branch of a select; move the select into the reduction, "
@@ -106,6 +111,8 @@ def reduce(
         raise ir.TypeCheckError(f"a reduction of {term.dtype} cannot start from a {start.dtype}")
     if len(set(axes)) < len(axes) or not start.free.isdisjoint(axes):
         raise ir.TypeCheckError("a reduction's axes must differ, and its init must not use them")
+    if not all(isinstance(k, Var) and k.extent is not None for k in axes):
+        raise ir.TypeCheckError("a reduction's axes must come from reduce_axis()")
     if not axes:
         return term if init is None else ir.apply(op, start, term)
     return tir.Reduce.of(op, term, start, axes)
