@@ -31,6 +31,17 @@ class Scope:
     loaded: dict[tuple[Expr, int, Predicate, Expr | None], Value] = field(default_factory=dict)
 
 
+class _Held(Var):
+    """The value that a condition had when it was tested, with one for each lane if it varied."""
+
+    __slots__ = ()
+
+    def __init__(self, lane: Var | None) -> None:
+        super().__init__("held", ir.BOOL)
+        if lane is not None:
+            self.free |= {lane}
+
+
 class Expressions:
     def __init__(self, writer: Writer) -> None:
         self.writer = writer
@@ -48,11 +59,19 @@ class Expressions:
             self.scopes[-1].pure.clear()
             self.forget()
 
+    def hold(self, condition: Expr, predicate: Predicate) -> Expr:
+        """A stand-in for `condition` that later stores do not change."""
+        held = _Held(self.lane if self.lane in condition.free else None)
+        self.bind(held, self.value(condition, predicate))
+        return held
+
     def forget(self, buffer: tir.Buffer | None = None) -> None:
         """Drops what was loaded from a buffer that has changed, or from any."""
         loaded = self.scopes[-1].loaded
-        for key in [key for key in loaded if buffer is None or buffer in key[0].free]:
-            del loaded[key]
+        for key in list(loaded):
+            node, _, predicate, _ = key
+            if buffer is None or buffer in node.free or any(buffer in x.free for x in predicate):
+                del loaded[key]
 
     @property
     def lanes(self) -> int:
@@ -71,11 +90,12 @@ class Expressions:
 
         if not tir.buffers(node):
             return self._hoisted((node, lanes), self._depth(node.free), emit)
-        loaded, tail = self.scopes[-1].loaded, self.tail if lanes else None
+        loaded = self.scopes[-1].loaded
         for known in range(len(predicate) + 1):
-            if (found := loaded.get((node, lanes, predicate[:known], tail))) is not None:
-                return found
-        loaded[node, lanes, predicate, tail] = result = emit()
+            key = node, lanes, predicate[:known], self.tail if lanes or known else None
+            if key in loaded:
+                return loaded[key]
+        loaded[key] = result = emit()
         return result
 
     def _depth(self, free: frozenset[Any]) -> int:
@@ -104,6 +124,11 @@ class Expressions:
         assert isinstance(node, Apply)
         if node.op is ops.SELECT:
             test, then, otherwise = node.args
+            if tir.buffers(then) and tir.buffers(otherwise):
+                # What both sides need comes first, or a chain of selects would double at each link.
+                shared = tir.unconditional(then) & tir.unconditional(otherwise)
+                for part in sorted(filter(tir.buffers, shared), key=lambda part: part.serial):
+                    self.value(part, predicate)
             args = [
                 self.value(test, predicate),
                 self.value(then, (*predicate, test), vector=bool(lanes)),
@@ -198,17 +223,25 @@ class Expressions:
         buffer, position, lane = access.buffer, access.args[0], self.lane
         if lane is None or lane not in position.free:
             pointer = self._pointer(buffer, position, predicate)
-            return memory.Place(
-                pointer, buffer.dtype, mask=self.conjunction(predicate, varying=True)
-            )
+            if not any(lane in test.free for test in predicate):
+                return memory.Place(pointer, buffer.dtype)
+            wanted = self.active_lanes(pointer, buffer.dtype, predicate)
+            return memory.Place(pointer, buffer.dtype, mask=memory.lane_mask(self.writer, wanted))
         slope = ir.stride(position, lane)
         if isinstance(slope, Const):
             position -= slope * lane
         pointer = self._pointer(buffer, position, predicate)
-        if buffer.scope == "register" and not predicate:
+        if buffer.scope == "register" and not predicate and self._is_whole_vector(access):
             return memory.Place(pointer, buffer.dtype, self.lanes, 1, self.lanes)
         place = self.active_lanes(pointer, buffer.dtype, predicate)
         return place._replace(stride=slope.value) if isinstance(slope, Const) else place
+
+    def _is_whole_vector(self, access: tir.Load) -> bool:
+        """Whether the lanes are adjacent, and even the spare ones lie within the buffer."""
+        assert self.lane is not None
+        first, [size] = access.args[0] - self.lane, access.buffer.shape
+        fits = first.lo >= 0 and first.hi + self.lanes <= ir.as_expr(size).lo
+        return fits and self.lane not in first.free
 
     def _load(self, node: tir.Load, predicate: Predicate) -> Value:
         if is_always_in_bounds(node):

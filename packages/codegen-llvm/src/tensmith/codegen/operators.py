@@ -98,7 +98,8 @@ def _float_extremum(w: Writer, node: Apply, a: Value, b: Value) -> Value:
 
 
 def _divide_index(w: Writer, node: Apply, x: Value, d: Value) -> Value:
-    if node.args[1].lo < 1:
+    # The bounds of a divisor say nothing of a vector's spare lanes.
+    if node.args[1].lo < 1 or (d.lanes and not isinstance(node.args[1], Const)):
         d = w.intrinsic("smax", d, _like(d, 1))
     if node.args[0].lo >= 0:
         return w.binary("udiv" if node.op is ops.FLOORDIV else "urem", x, d)

@@ -15,6 +15,17 @@ _ATOMICS = {"atomic_add": "add", "atomic_swap": "xchg"}
 _PAUSES = {"x86_64": ("llvm.x86.sse2.pause", []), "aarch64": ("llvm.aarch64.hint", [1])}
 
 
+def _accumulation(target: tir.Load, value: Expr) -> tuple[ir.Op, Expr] | None:
+    """The operator and the term, if `value` is `op(target, term)`."""
+    if isinstance(value, ir.Sum):
+        op, term = ir.ops.ADD, value - target
+    elif isinstance(value, Apply) and operators.is_reducible(value.op) and len(value.args) == 2:
+        op, term = value.op, value.args[value.args[0] is target]
+    else:
+        return None
+    return (op, term) if target in value.args and target not in ir.walk(term) else None
+
+
 class FunctionEmitter:
     def __init__(self, declarations: dict[str, str], target: ir.Target) -> None:
         self._w = Writer(declarations)
@@ -78,8 +89,11 @@ class FunctionEmitter:
             case tir.For(kind="serial"):
                 self._loop(stmt)
             case tir.If() if predicate or x.lane in stmt.condition.free:
-                self._statement(stmt.then, (*predicate, stmt.condition))
-                self._statement(stmt.otherwise, (*predicate, ~stmt.condition))
+                held = stmt.condition
+                if (read := tir.buffers(held)) and not tir.written(stmt).isdisjoint(read):
+                    held = x.hold(held, predicate)
+                self._statement(stmt.then, (*predicate, held))
+                self._statement(stmt.otherwise, (*predicate, ~held))
             case tir.If():
                 with self._if(x.value(stmt.condition), stmt.otherwise):
                     self._statement(stmt.then)
@@ -143,9 +157,14 @@ class FunctionEmitter:
             self._label(done, falls_in=False)
 
     def _vector_loop(self, loop: tir.For) -> None:
+        lane, body = loop.var, loop.body
+        if isinstance(lane.extent, Expr):  # which would prove that no lane needs to be masked
+            lane = Var(lane.name, extent=int(lane.hi) + 1)
+            body = tir.substitute(body, {loop.var: lane})
+
         def run() -> None:
-            self._x.lane, self._x.tail = loop.var, loop.extent
-            self._statement(loop.body)
+            self._x.lane, self._x.tail = lane, loop.extent
+            self._statement(body)
             self._x.lane = self._x.tail = None
 
         if loop.extent.lo > 0:
@@ -170,6 +189,7 @@ class FunctionEmitter:
             result = x.value(value, predicate, vector=bool(place.lanes))
             if (
                 place.mask is not None
+                and not place.pointer.lanes  # an idle lane could name an active one's element
                 and target.buffer in self._allocations
                 and is_always_in_bounds(target)
             ):
@@ -181,15 +201,12 @@ class FunctionEmitter:
         # One element, written from a vector loop.
         active = memory.lane_mask(w, x.active_lanes(place.pointer, place.dtype, predicate))
         place = place._replace(mask=None)
-        if (
-            isinstance(value, Apply)
-            and operators.is_reducible(value.op)
-            and value.args[0] is target
-        ):
-            neutral = x.value(tir.identity(value.op, value.dtype), vector=True)
-            terms = w.select(active, x.value(value.args[1], predicate, vector=True), neutral)
-            memory.store(w, place, operators.reduce_lanes(w, value.op, x.value(target), terms))
-        elif x.lane in value.free:
+        if (accumulation := _accumulation(target, value)) is not None:
+            op, term = accumulation
+            neutral = x.value(tir.identity(op, value.dtype), vector=True)
+            terms = w.select(active, x.value(term, predicate, vector=True), neutral)
+            memory.store(w, place, operators.reduce_lanes(w, op, x.value(target), terms))
+        elif x.lane in value.free or target in ir.walk(value):
             raise ir.CompileError(f"the lanes of a vector loop race to write `{target}`")
         elif predicate:
             with self._if(operators.any_lane(w, active)):

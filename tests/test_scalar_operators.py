@@ -1,0 +1,223 @@
+"""Constant folding, the evaluator and generated code agree on every operator's special values."""
+
+import itertools
+import math
+import operator
+
+import numpy as np
+import pytest
+
+from tensmith import compiler, ir, te, tir
+from tensmith.ir import ops
+
+INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+FLOATS = ["float32", "float64"]
+DTYPES = ["bool", *INTEGERS, *FLOATS]
+OPERATORS = [
+    op
+    for op in vars(ops).values()
+    if isinstance(op, ops.Op) and op not in (ops.SELECT, ops.CHECK, ops.CAST, ops.BITCAST)
+]
+UNARY = {"neg", "abs", "not", "sqrt", "floor", "ceil", "round"}
+UNARY |= {"exp", "log", "tanh", "erf", "sin", "cos"}
+INEXACT = (ops.EXP, ops.LOG, ops.TANH, ops.ERF, ops.SIN, ops.COS, ops.POW)
+
+
+def special_values(dtype):
+    if dtype == "bool":
+        return np.array([False, True])
+    if dtype in FLOATS:
+        info = np.finfo(dtype)
+        sizes = [0, 0.5, 1, 2.5, 300.7, 2.0**31, 2.0**63, 2.0**64, info.max, np.inf]
+        return np.array(
+            [*sizes, *(-float(x) for x in sizes), np.nan, info.smallest_subnormal], dtype
+        )
+    info = np.iinfo(dtype)
+    values = {0, 1, 2, 7, -1, -7, info.bits - 1, info.bits, info.min, info.max, info.max // 2 + 1}
+    return np.array(sorted(x for x in values if x >= info.min), dtype)
+
+
+def truncated(a, b):
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+def integer_result(op, a, b, bits):
+    """What `ops` states, in Python's unbounded integers."""
+    if op in (ops.DIV, ops.REM, ops.FLOORDIV, ops.MOD):
+        if b == 0:
+            return 0
+        quotient = truncated(a, b) if op in (ops.DIV, ops.REM) else a // b
+        return quotient if op in (ops.DIV, ops.FLOORDIV) else a - quotient * b
+    if op in (ops.SHL, ops.SHR):
+        count = b if 0 <= b < bits else bits
+        return a << count if op is ops.SHL else a >> count
+    function = {"min": min, "max": max, "not": operator.invert}.get(op.name)
+    function = function or getattr(operator, f"__{op.name}__")
+    return function(a) if op.name in UNARY else function(a, b)
+
+
+def wrapped(values, dtype):
+    return np.array([value % 2**64 for value in values], np.uint64).astype(dtype)
+
+
+def operands(op, a, b):
+    return (a,) if op.name in UNARY else (a, b)
+
+
+def run(inputs, outputs, arrays, *, lanes, target="native"):
+    """Compiles with each result's last loop as scalars, or as vectors of `lanes`."""
+    schedule = tir.Schedule(te.function(inputs, outputs))
+    for stage in schedule.stages if lanes else ():
+        stage.vectorize(stage.split(stage.loops[-1], lanes)[1])
+    results = compiler.compile(schedule.apply(), target=target, threads=1)(*arrays)
+    return results if len(outputs) > 1 else [results]
+
+
+def assert_same(actual, expected, op):
+    assert actual.dtype == expected.dtype, op
+    if op in INEXACT:
+        rtol = 6e-7 if expected.dtype == np.float32 else 1e-15
+        np.testing.assert_allclose(actual, expected, rtol, 2e-38, err_msg=op.name)
+    else:
+        np.testing.assert_array_equal(actual, expected, err_msg=op.name)
+    if expected.dtype.kind == "f" and op not in (ops.MIN, ops.MAX):
+        zero = expected == 0
+        assert (np.signbit(actual[zero]) == np.signbit(expected[zero])).all(), op
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_operators(dtype, cpu):
+    values = special_values(dtype)
+    a, b = np.repeat(values, len(values)), np.tile(values, len(values))
+    A, B = (te.placeholder(a.shape, dtype, name) for name in "AB")
+    defined = [op for op in OPERATORS if A.dtype.kind in op.kinds]
+    outputs = [
+        te.compute(a.shape, lambda i, op=op: ir.apply(op, *operands(op, A[i], B[i])), op.name)
+        for op in defined
+    ]
+    scalars, vectors = (run([A, B], outputs, [a, b], lanes=n, target=cpu) for n in (0, 8))
+    for op, output, scalar, vector in zip(defined, outputs, scalars, vectors, strict=True):
+        expected = te.evaluate(output, {A: a, B: b})
+        if dtype in INTEGERS:
+            pairs = zip(a.tolist(), b.tolist(), strict=True)
+            exact = [integer_result(op, u, v, A.dtype.bits) for u, v in pairs]
+            assert_same(expected, wrapped(exact, expected.dtype), op)
+        folded = [
+            ir.apply(op, *operands(op, ir.const(u, dtype), ir.const(v, dtype))).value
+            for u, v in zip(a, b, strict=True)
+        ]
+        for actual in (np.array(folded, expected.dtype), scalar, vector):
+            assert_same(actual, expected, op)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "uint64", "float32"])
+def test_operators_with_a_literal_operand(dtype):
+    a = special_values(dtype)
+    A = te.placeholder(a.shape, dtype)
+    if dtype in FLOATS:
+        risky, literals = (ops.MIN, ops.MAX, ops.ADD, ops.MUL), (0.0, 1.0, math.nan)
+    else:
+        risky, literals = (ops.DIV, ops.MOD, ops.SHL, ops.SHR), (0, a[0].item(), a[-1].item())
+    cases = list(itertools.product(risky, literals, (1, -1)))
+    outputs = [
+        te.compute(a.shape, lambda i, case=case: ir.apply(case[0], *(A[i], case[1])[:: case[2]]))
+        for case in cases
+    ]
+    for (op, literal, order), actual in zip(cases, run([A], outputs, [a], lanes=8), strict=True):
+        with np.errstate(all="ignore"):
+            assert_same(actual, op.numpy(*(a, np.full_like(a, literal))[::order]), op)
+
+
+def saturated(value, info):
+    return 0 if math.isnan(value) else int(min(max(value, info.min), info.max))
+
+
+@pytest.mark.parametrize("source", DTYPES)
+def test_casts(source, cpu):
+    a = special_values(source)
+    A = te.placeholder(a.shape, source)
+    outputs = [te.compute(a.shape, lambda i, to=to: A[i].astype(to)) for to in DTYPES]
+    scalars, vectors = (run([A], outputs, [a], lanes=n, target=cpu) for n in (0, 8))
+    for to, output, scalar, vector in zip(DTYPES, outputs, scalars, vectors, strict=True):
+        if source in FLOATS and to in INTEGERS:
+            expected = np.array([saturated(x, np.iinfo(to)) for x in a.tolist()], to)
+        else:
+            with np.errstate(over="ignore"):
+                expected = a.astype(to)
+        folded = np.array([ir.cast(ir.const(x, source), to).value for x in a], to)
+        for actual in (folded, te.evaluate(output, {A: a}), scalar, vector):
+            assert_same(actual, expected, ops.CAST)
+
+
+@pytest.mark.parametrize("lanes", [0, 4])
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64", *FLOATS])
+def test_reductions_wrap_and_keep_nan_wherever_it_lies(dtype, lanes):
+    a = np.random.default_rng(0).integers(0 if dtype == "bool" else -9, 2, (14, 7)).astype(dtype)
+    if dtype in FLOATS:
+        a[range(7), range(7)] = np.nan
+        a[7], a[8, 6] = -np.inf, np.inf
+    A, k = te.placeholder(a.shape, dtype), te.reduce_axis(7)
+    defined = [op for op in (ops.ADD, ops.MUL, ops.MIN, ops.MAX) if A.dtype.kind in op.kinds]
+    outputs = [te.compute((14,), lambda i, op=op: te.reduce(op, A[i, k], k)) for op in defined]
+    for op, output, actual in zip(
+        defined, outputs, run([A], outputs, [a], lanes=lanes), strict=True
+    ):
+        with np.errstate(invalid="ignore"):
+            expected = op.numpy.reduce(a, axis=1, dtype=dtype)
+        np.testing.assert_array_equal(actual, expected, err_msg=op.name)
+        np.testing.assert_array_equal(te.evaluate(output, {A: a}), expected, err_msg=op.name)
+
+
+@pytest.fixture(params=["native", "baseline"])
+def cpu(request):
+    """This CPU, and on x86-64 also the oldest one, which has no FMA and no rounding instruction."""
+    if request.param == "native":
+        return "native"
+    if not compiler.resolve_target("native").triple.startswith("x86_64"):
+        pytest.skip("needs an x86-64 CPU")
+    return "x86-64"
+
+
+@pytest.fixture
+def elementary(cpu):
+    def apply(function, x):
+        X = te.placeholder((te.Symbol("n"),))
+        Y = te.compute(X.shape, lambda i: function(X[i]))
+        return run([X], [Y], [np.asarray(x, np.float32)], lanes=8, target=cpu)[0]
+
+    return apply
+
+
+@pytest.mark.parametrize(
+    ("function", "exact", "bound"),
+    [
+        (te.exp, np.exp, 1.2e-7),
+        (te.log, np.log, 2.5e-7),
+        (te.tanh, np.tanh, 4e-7),
+        (te.erf, np.vectorize(math.erf), 4.5e-7),
+    ],
+    ids=["exp", "log", "tanh", "erf"],
+)
+def test_elementary_functions_stay_within_their_bounds(elementary, function, exact, bound):
+    every_magnitude = np.arange(1, 0x7F800000, 9973, dtype=np.int32).view(np.float32)
+    x = np.concatenate([every_magnitude, np.linspace(0, 12, 200_000, dtype=np.float32)])
+    x = np.concatenate([x, -x])
+    with np.errstate(all="ignore"):
+        expected = exact(x.astype(np.float64))
+    normal = (abs(expected) >= 2e-38) & (abs(expected) <= np.finfo(np.float32).max)
+    np.testing.assert_allclose(elementary(function, x)[normal], expected[normal], rtol=bound)
+
+
+@pytest.mark.parametrize(
+    ("function", "table"),
+    [
+        (te.exp, [(0, 1), (-0.0, 1), (88.73, np.inf), (np.inf, np.inf), (-88, 0), (-np.inf, 0)]),
+        (te.log, [(1, 0), (0, -np.inf), (-0.0, -np.inf), (-1, np.nan), (np.inf, np.inf)]),
+        (te.tanh, [(0, 0), (-0.0, -0.0), (9.1, 1), (-1e30, -1), (np.inf, 1), (-np.inf, -1)]),
+        (te.erf, [(0, 0), (-0.0, -0.0), (4, 1), (-1e30, -1), (np.inf, 1), (-np.inf, -1)]),
+    ],
+    ids=["exp", "log", "tanh", "erf"],
+)
+def test_elementary_functions_have_exact_special_values(elementary, function, table):
+    x, expected = np.array([*table, (np.nan, np.nan)], np.float32).T
+    assert list(map(str, elementary(function, x))) == list(map(str, expected))
