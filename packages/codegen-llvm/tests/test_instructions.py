@@ -114,3 +114,13 @@ def test_what_cannot_be_emitted_is_explained():
         assembly(V3, lambda i: (B[0], B[0] * 2 + 1))
     with pytest.raises(ir.CompileError, match="not a valid name"):
         codegen.emit_llvm(module(tir.Builder(), "two words"), V3)
+
+
+def test_thousands_of_tests_of_one_condition():
+    b = tir.Builder()
+    for _ in range(2500):
+        with b.when(n > 0):
+            b.call("tick")
+        b.call("tock")
+    text = codegen.emit_assembly(codegen.Module(module(b).exported, hot=False), V3)
+    assert text.count("tick") == 2500

@@ -13,6 +13,8 @@ from tensmith import ir, tir
 from tensmith.codegen.statements import FunctionEmitter
 
 _SYMBOL = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# LLVM may need a round of simplification for each branch, and aborts after a thousand rounds.
+_MOST_SIMPLIFIED_BRANCHES = 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,12 +76,14 @@ def _machine(target: ir.Target, hot: bool) -> llvm.TargetMachine:
 
 def _prepared(module: Module, target: ir.Target, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     """The module after the two passes that it needs: tiles move from the stack to registers."""
-    parsed = llvm.parse_assembly(emit_llvm(module, target), llvm.create_context())
+    text = emit_llvm(module, target)
+    parsed = llvm.parse_assembly(text, llvm.create_context())
     parsed.data_layout = str(machine.target_data)
     parsed.verify()
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
+    if text.count("br i1") <= _MOST_SIMPLIFIED_BRANCHES:
+        passes.add_simplify_cfg_pass()
     passes.run(parsed, builder)
     return parsed
