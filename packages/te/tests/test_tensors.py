@@ -61,6 +61,7 @@ def test_sizes_that_may_be_negative_are_guarded():
             lambda: te.compute((4,), lambda i: te.select(i < 2, te.sum(A[i, k], k), 0)),
             "reduction in a branch of a select",
         ),
+        (lambda: te.compute((4, 4), lambda i, j: te.select(i == j, 1, 0)), "use equal"),
         (lambda: te.sum(A[0, 0], n), "must come from reduce_axis"),
         (lambda: te.sum(A[0, k], (k, k)), "axes must differ"),
         (lambda: te.sum(A[0, k], k, init=A[1, k]), "init must not use them"),

@@ -1,8 +1,22 @@
 """Tensor expressions: say what each element is, and leave the loops to a schedule."""
 
-from tensmith.ir import Symbol, clamp, const, equal, maximum, minimum, select
+from tensmith.ir import Symbol, clamp, const, equal, maximum, minimum
 from tensmith.te.evaluator import EvaluationError, evaluate, evaluate_block
-from tensmith.te.maths import ceil, cos, erf, exp, floor, fmod, log, power, round, sin, sqrt, tanh
+from tensmith.te.maths import (
+    ceil,
+    cos,
+    erf,
+    exp,
+    floor,
+    fmod,
+    log,
+    power,
+    round,
+    select,
+    sin,
+    sqrt,
+    tanh,
+)
 from tensmith.te.program import copy, dependencies, function
 from tensmith.te.tensor import (
     Tensor,
