@@ -112,6 +112,7 @@ def test_a_check_becomes_a_report():
     [
         (lambda A, i: A[i], False),
         (lambda A, i: A[n - 1 - i], False),
+        (lambda A, i: A[i // 2], False),
         (lambda A, i: ir.select(i > 0, A[i - 1], 0), False),
         (lambda A, i: ir.select(i + 1 >= n, 0, A[i + 1]), False),
         (lambda A, i: A[i + 1], True),

@@ -141,5 +141,12 @@ def _follows(test: Expr, facts: Facts) -> bool:
 
     if test in facts:
         return True
-    x, known = margin(test), [m for m in map(margin, facts) if m is not None]
-    return x is not None and any(index.is_nonnegative(x - m) for m in known)
+    if (x := margin(test)) is None:
+        return False
+    goals = [x]
+    for term, c in index.terms(x)[0].items():
+        if c == -1 and ir.is_op(term, ops.FLOORDIV):  # y // d <= rest if y < (rest + 1) * d
+            y, d = term.args
+            goals.append((x + term + 1) * d - y - 1)
+    known = [m for m in map(margin, facts) if m is not None]
+    return any(index.is_nonnegative(goal - m) for goal in goals for m in known)
