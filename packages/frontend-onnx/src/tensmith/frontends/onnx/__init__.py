@@ -39,7 +39,7 @@ def _read(path: Path) -> onnx.ModelProto:
             mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
             memoryview(mapped) as contents,
         ):
-            model = onnx.ModelProto.FromString(contents)
+            model: onnx.ModelProto = onnx.ModelProto.FromString(contents)
     except OSError as error:
         raise ir.CompileError(
             f"cannot read {error.filename or path}: {error.strerror or error}"

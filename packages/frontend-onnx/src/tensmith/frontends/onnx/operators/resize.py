@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tensmith import graph, ir, topi
+from tensmith import graph, ir
 from tensmith.frontends.onnx.converter import Context, converts, numbers, one_of, sizes
 from tensmith.graph import Value
 from tensmith.ir import Array

@@ -1,0 +1,100 @@
+"""Whatever size a symbolic dimension takes, an ONNX model is right, or the run is refused."""
+
+import numpy as np
+import onnx
+import pytest
+
+from tensmith import compiler, runtime
+
+
+def compiled(text):
+    return compiler.compile(onnx.parser.parse_model(f'<opset_import: ["" : 21]> g {text}'))
+
+
+def ramp(*shape):
+    return np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+
+
+def test_a_size_of_one_at_run_time_is_refused_rather_than_broadcast():
+    model = compiled("(float[n,2] a, float[m,2] b) => (float y) { y = Add(a, b) }")
+    np.testing.assert_array_equal(model(ramp(1, 2), ramp(1, 2)), 2 * ramp(1, 2))
+    for n, m in ((1, 3), (3, 1), (2, 3)):
+        with pytest.raises(runtime.ModelError, match=r"node 'y' \(Add\).*must broadcast"):
+            model(ramp(n, 2), ramp(m, 2))
+
+
+def test_a_guard_outlives_the_node_that_made_it():
+    model = compiled(
+        "(float[n] a, float[m] b) => (int64 y) { sum = Add(a, b)  y = Shape(sum) }",
+    )
+    assert model(ramp(3), ramp(3)) == [3]
+    with pytest.raises(runtime.ModelError, match="must broadcast"):
+        model(ramp(1), ramp(3))
+
+
+def test_a_reshape_to_a_size_that_turns_out_to_be_zero():
+    """ONNX then takes the input's size in its place, which would make this result [3, 0]."""
+    text = "(float[a,b] x, float[c,d] like) => (float y) { s = Shape(like)  y = Reshape%s(x, s) }"
+    model = compiled(text % "")
+    assert model(ramp(3, 2), ramp(2, 3)).shape == (2, 3)
+    assert model(ramp(0, 2), ramp(0, 5)).shape == (0, 5)
+    with pytest.raises(runtime.ModelError, match="cannot be reshaped"):
+        model(ramp(3, 0), ramp(0, 0))
+    assert compiled(text % "<allowzero = 1>")(ramp(3, 0), ramp(0, 0)).shape == (0, 0)
+
+
+def test_an_empty_batch_passes_through_a_flattening_reshape():
+    model = compiled("(float[n,2,3] x) => (float y) <int64[2] s = {0,-1}> { y = Reshape(x, s) }")
+    for n in (0, 1, 4):
+        np.testing.assert_array_equal(model(ramp(n, 2, 3)), ramp(n, 6), strict=True)
+
+
+def test_an_empty_constant_with_a_symbolic_axis():
+    model = compiled(
+        """(float[n,2] x) => (float y) <int64[1] none = {0}> {
+            n = Shape<end = 1>(x)  s = Concat<axis = 0>(n, none)
+            past = ConstantOfShape(s)  y = Concat<axis = 1>(past, x) }"""
+    )
+    np.testing.assert_array_equal(model(ramp(3, 2)), ramp(3, 2))
+
+
+@pytest.mark.parametrize(
+    ("start", "stop", "step"),
+    [(2, 5, 1), (-3, 2**63 - 1, 1), (1, -1, 2), (9, -(2**63), -1), (-2, 1, -2), (0, 9, 2**62)],
+)
+def test_a_slice_is_clamped_at_every_size(start, stop, step):
+    model = compiled(
+        f"""(float[n,3] x) => (float y)
+        <int64[1] a = {{{start}}}, int64[1] b = {{{stop}}}, int64[1] c = {{{step}}},
+         int64[1] axis = {{0}}> {{ y = Slice(x, a, b, axis, c) }}"""
+    )
+    for n in range(8):
+        np.testing.assert_array_equal(model(ramp(n, 3)), ramp(n, 3)[start:stop:step], strict=True)
+
+
+def test_a_constant_index_into_a_symbolic_axis_is_checked():
+    model = compiled("(float[n] x) => (float y) <int64 i = {-3}> { y = Gather(x, i) }")
+    assert model(ramp(5)) == 2
+    with pytest.raises(runtime.ModelError, match="out of range"):
+        model(ramp(2))
+
+
+def test_squeezing_every_unit_axis_cannot_depend_on_a_run():
+    model = compiled("(float[n,1] x) => (float y) { y = Squeeze(x) }")
+    assert model(ramp(3, 1)).shape == (3,)
+    with pytest.raises(runtime.ModelError, match="rank would change"):
+        model(ramp(1, 1))
+
+
+def test_names_never_reach_generated_code_as_they_are(tmp_path):
+    names = ['a"\n; }', "%0 @x\\00", "名前\0", "{0!r}" * 500]
+    node = onnx.helper.make_node("Gather", names[:2], names[2:3], name=names[3])
+    inputs = [
+        onnx.helper.make_tensor_value_info(names[0], onnx.TensorProto.FLOAT, [names[1]]),
+        onnx.helper.make_tensor_value_info(names[1], onnx.TensorProto.INT64, ["threads"]),
+    ]
+    graph = onnx.helper.make_graph([node], names[0], inputs, [onnx.ValueInfoProto(name=names[2])])
+    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 21)])
+    compiler.compile(model).save(tmp_path / "names.tsm")
+    [y] = runtime.load(tmp_path / "names.tsm").run({names[0]: ramp(4), names[1]: np.array([3, 1])})
+    np.testing.assert_array_equal(y, [3, 1])
