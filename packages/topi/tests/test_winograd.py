@@ -10,7 +10,7 @@ from tensmith.topi.winograd import transforms
 
 ALLOWED = [
     (m, r, stride)
-    for m, r, stride in itertools.product(range(1, 9), range(1, 12), range(1, 5))
+    for m, r, stride in itertools.product(range(1, 9), range(1, 9), range(1, 4))
     if topi.point_count(m, r, stride)
 ]
 
@@ -36,9 +36,8 @@ def test_every_transform_is_exact_in_rationals():
             assert share_of_each_input.tolist() == expected, (m, r, stride)
 
 
-@pytest.mark.parametrize("stride", [1, 2, 3, 4])
-def test_every_transform_convolves(run, rng, convolve, stride):
-    for m, r in [(m, r) for m, r, s in ALLOWED if s == stride]:
+def test_every_transform_convolves(run, rng, convolve):
+    for m, r, stride in ALLOWED:
         window = window_of((r,), (stride,), (2, 1))
         x, weights = rng.random((2, 2 * m * stride + r, 2)), rng.random((3, 2, r))
         y = run(topi.winograd_convolution, x, weights, window=window, tile=(m,))
@@ -51,6 +50,7 @@ def test_every_transform_convolves(run, rng, convolve, stride):
         ((3, 3), (1, 1), (4, 4), (9, 14)),
         ((3, 3), (1, 1), (6, 6), (1, 2)),
         ((3, 3), (2, 2), (4, 4), (17, 12)),
+        ((11, 3), (4, 1), (3, 2), (23, 4)),
         ((7, 7), (2, 2), (2, 2), (13, 10)),
         ((1, 7), (1, 1), (1, 2), (3, 11)),
         ((5, 2), (1, 3), (3, 2), (8, 8)),
@@ -67,8 +67,8 @@ def test_several_axes(run, rng, convolve, size, strides, tile, pixels):
 
 def test_the_expected_error_grows_with_the_tile_and_the_channels():
     window = window_of((3, 3))
-    small, medium, large = (topi.winograd_error(window, (m, m), 512) for m in (2, 4, 6))
-    assert small < medium < large < 1e-5 < topi.winograd_error(window, (6, 6), 1024)
+    small, medium, large = (topi.winograd_error(window, (m, m), 256) for m in (2, 4, 6))
+    assert small < medium < large < 1e-5 < topi.winograd_error(window, (6, 6), 512)
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,8 @@ _ROUNDING_VARIANCE = 2.0**-48 / 9
 """Of the relative error that one more term brings to a float32 sum."""
 _ROUNDINGS_IN_TRANSFORMS = 24
 """The transforms add as much error as this many terms."""
+_WORST_CORRELATION = 2
+"""Weights that all have one sign raise the variance by up to this factor."""
 
 
 def _polynomial(roots: Sequence[Fraction]) -> list[Fraction]:
@@ -94,12 +96,12 @@ def _cook_toom(m: int, r: int) -> tuple[Matrix, Matrix, Matrix]:
 
 
 def winograd_error(window: Window, tile: tuple[int, ...], channels: int) -> float:
-    """The relative L2 error to expect in float32, for uncorrelated inputs and weights.
+    """An estimate from above of the relative L2 error in float32.
 
     Each point's sum over the channels gathers rounding errors as a random walk does, in proportion
     to its terms. Interpolation then cancels most of those sums, and none of their errors.
     """
-    variance = _ROUNDING_VARIANCE * (channels + _ROUNDINGS_IN_TRANSFORMS)
+    variance = _WORST_CORRELATION * _ROUNDING_VARIANCE * (channels + _ROUNDINGS_IN_TRANSFORMS)
     for m, r, stride in zip(tile, window.size, window.strides, strict=True):
         inputs, filters, outputs = transforms(m, r, stride)
         points = zip(inputs, filters, zip(*outputs, strict=True), strict=True)
