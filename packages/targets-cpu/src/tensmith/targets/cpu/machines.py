@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -17,6 +18,9 @@ _X86_V2 = ("sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")
 _X86_V3 = (*_X86_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2")
 _X86_V4 = (*_X86_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _FEATURES = {"x86_64": _X86_V4, "aarch64": ("neon",)}
+# The systems that have the pool's POSIX threads. LLVM aborts on many other triples.
+_SYSTEM = re.compile(r"\w+-linux-(gnu|musl)|apple-(darwin|macosx)(\d\d?(\.\d\d?){0,2})?", re.ASCII)
+_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
 def _preset(name: str, architecture: str, features: tuple[str, ...], **fields: int) -> Target:
@@ -63,25 +67,33 @@ def native() -> Target:
 
 
 def _cache_bytes(level: int) -> int | None:
-    for entry in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")):
-        facts = [(entry.parent / name).read_text().strip() for name in ("level", "type", "size")]
-        if facts[0] == str(level) and facts[1] != "Instruction":
-            return int(facts[2].removesuffix("K")) << 10
+    """The size of a data cache, if the system tells it. Virtual machines may tell only a part."""
+    for cache in sorted(_CACHES.glob("index*")):
+        with suppress(OSError, ValueError):
+            facts = [(cache / name).read_text().strip() for name in ("level", "type", "size")]
+            if facts[0] == str(level) and facts[1] != "Instruction":
+                return int(facts[2].removesuffix("K")) << 10
     return None
 
 
 def validate(target: Target) -> None:
     """Refuses what would make LLVM abort the process, or the schedule rules fail."""
-    architecture = target.triple.partition("-")[0]
+    architecture, _, system = target.triple.partition("-")
     known = _FEATURES.get(architecture, ())
+    numbers = target.cores, target.l1_bytes, target.l2_bytes, target.memory_bytes_per_cycle
     faults = {
         f"the triple must start with {' or '.join(_FEATURES)}": not known,
-        "the triple and the CPU name may hold only letters, digits and . _ -": not re.fullmatch(
-            r"[\w.-]+", target.triple + target.cpu, re.ASCII
+        "the triple must name Linux or macOS, as x86_64-unknown-linux-gnu and "
+        "aarch64-apple-darwin do": not _SYSTEM.fullmatch(system),
+        "the CPU name may hold only letters, digits and . _ -": not re.fullmatch(
+            r"[\w.-]+", target.cpu, re.ASCII
         ),
         f"the features must be among {', '.join(known)}": not set(target.features) <= set(known),
         "vector_bytes must be 16, 32 or 64": target.vector_bytes not in (16, 32, 64),
         "vector_registers must be from 8 to 64": not 8 <= target.vector_registers <= 64,
+        "the cores, cache sizes and bandwidth must be from 1 to 2**40": not all(
+            1 <= number <= 2**40 for number in numbers
+        ),
     }
     for complaint, present in faults.items():
         if present:

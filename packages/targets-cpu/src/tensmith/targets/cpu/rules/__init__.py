@@ -27,6 +27,8 @@ class _Scheduler:
     def __init__(self, schedule: Schedule, target: Target) -> None:
         self.schedule, self.target = schedule, target
         self.contractions: dict[Stage, tuple[Contraction, Tiling]] = {}
+        self.assemblies: dict[Stage, tuple[Stage, Tiling]] = {}
+        """For a stage that is assembled from tiles: their transform, and its products' tiling."""
         self.panels: set[Stage | None] = set()
         self.hosts: dict[Stage, list[Var]] = {}
 
@@ -49,27 +51,29 @@ class _Scheduler:
     def _producers(self, stage: Stage) -> list[Stage]:
         return [other for other in self.schedule.stages if stage.reads(other.buffer)]
 
-    def _tiled_reader(self, products: Stage) -> tuple[Stage, dict[Var, int]] | None:
-        """The stage that assembles its result from transforms of these products, if any does."""
+    def _assembly(self, products: Stage) -> tuple[Stage, Stage] | None:
+        """The stage that is assembled from a transform of these products, and that transform."""
         for transform in self.schedule.consumers(products):
             for reader in self.schedule.consumers(transform):
-                if sizes := periods(reader, transform):
-                    return reader, sizes
+                if periods(reader, transform):
+                    return reader, transform
         return None
 
     def _lay_out_operands(self, stage: Stage) -> None:
         if (roles := Contraction.find(stage)) is not None:
-            problem = roles.problem(stage)
+            problem, assembly = roles.problem(stage), self._assembly(stage)
             tiling = choose_tiling(
                 problem,
                 self.target,
                 fed=any(other.buffer in roles.scalar.free for other in self._producers(stage)),
-                stacked=problem.batch if self._tiled_reader(stage) else 1,
+                stacked=problem.batch if assembly else 1,
             )
             self.contractions[stage] = roles, tiling
+            if assembly:
+                self.assemblies[assembly[0]] = assembly[1], tiling
             self.panels.add(pack(self.schedule, stage, roles, tiling))
         else:
-            pointwise.pack_constants(self.schedule, stage)
+            pointwise.pack_weights(self.schedule, stage)
 
     def _place(self, stage: Stage) -> None:
         """Computes a stage as deep in its readers' loops as it can go without repeating work."""
@@ -122,10 +126,11 @@ class _Scheduler:
             if stage.parent is not None:
                 tiling = refit_rows(tiling, roles.problem(stage), self.target)
             return schedule_contraction(stage, roles, tiling)
-        for products, (_, tiling) in self.contractions.items():
-            if (tiled := self._tiled_reader(products)) and tiled[0] is stage:
-                return schedule_transformed(stage, tiled[1], tiling)
         hoist_unit_loops(stage)
+        if stage in self.assemblies:
+            transform, tiling = self.assemblies[stage]
+            if sizes := periods(stage, transform):  # placing the stage may have hidden its tiles
+                return schedule_transformed(stage, sizes, tiling)
         if stage.combiner is None:
             whole_rows = bool(self._producers(stage))
             return pointwise.schedule_elementwise(stage, self.target, whole_rows=whole_rows)

@@ -56,6 +56,8 @@ class Contraction:
             group = _group_size(scalar, column)
             if column not in vector.free or (column in scalar.free and group is None):
                 continue
+            if vector in ir.walk(stage.value, stage.init):
+                return None  # its panels could not be read outside the reduction's loops
             rows = [var for var in others if var not in vector.free]
             is_contiguous = isinstance(vector, tir.Load) and step(vector, column) == 1
             if not is_contiguous and not _is_worth_packing(vector, rows):

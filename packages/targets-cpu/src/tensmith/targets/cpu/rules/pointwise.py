@@ -11,6 +11,7 @@ from tensmith.targets.cpu.rules.structure import (
     LONG_CHAIN,
     balanced,
     fuse_contiguous,
+    innermost,
     lanes,
     operations,
     real,
@@ -25,6 +26,7 @@ _CHAINS = 4
 """Independent accumulators, to hide the latency of an addition."""
 _MOST_ROWS_IN_STEP = 8
 _MOST_UNROLLED_TAPS = 9
+_FEWEST_READS_TO_PACK_FOR = 16
 
 
 def schedule_elementwise(stage: Stage, target: ir.Target, *, whole_rows: bool) -> list[Var]:
@@ -56,7 +58,7 @@ def reduces_along_memory(stage: Stage) -> bool:
     taps, columns = real(stage.reduce_axes), real(stage.axes)
     if not taps or not columns:
         return bool(taps)
-    loads = [x for x in ir.find(tir.Load, stage.term) if x.buffer.scope != "constant"]
+    loads = [x for x in ir.find(tir.Load, stage.term) if not _is_weight(stage, x)]
     return any(step(x, taps[-1]) in (1, 2) and step(x, columns[-1]) not in (0, 1) for x in loads)
 
 
@@ -86,29 +88,36 @@ def schedule_stencil(stage: Stage, target: ir.Target) -> list[Var]:
         width *= _CHAINS
     vectors, lane = stage.split(column, width)
     stage.reorder(*rows, vectors, *taps, *neighbours, lane)
-    first = next(
-        at for at in range(len(taps) + 1) if trips(taps[at:], 1 << 20) <= _MOST_UNROLLED_TAPS
-    )
-    stage.unroll(*taps[first:], *neighbours)
+    stage.unroll(*innermost(taps, _MOST_UNROLLED_TAPS), *neighbours)
     stage.vectorize(lane)
     if neighbours and operations(stage.value) > LONG_CHAIN:
         stage.roll_epilogue(*neighbours)
     return share_out(stage, [*rows, vectors], cycles * trips(neighbours), target)[:-1]
 
 
-def pack_constants(schedule: tir.Schedule, stage: Stage) -> None:
-    """Lays constants out along the stage's last axis, so that they load as vectors."""
-    if not (columns := real(stage.axes)) or reduces_along_memory(stage):
+def _is_weight(stage: Stage, load: tir.Load) -> bool:
+    """Whether a copy in any layout costs next to nothing: it is constant, or is read many times."""
+    reads = trips(var for var in stage.axes if var not in load.free)
+    return load.buffer.scope == "constant" or reads >= _FEWEST_READS_TO_PACK_FOR
+
+
+def pack_weights(schedule: tir.Schedule, stage: Stage) -> None:
+    """Lays weights out along the loop that will be vectorised, so that they load as vectors."""
+    if not (along := real(stage.reduce_axes if reduces_along_memory(stage) else stage.axes)):
         return
     always = tir.unconditional(stage.value) | tir.unconditional(stage.term)
     for load in stage.loads():
-        loops = [var for var in stage.loops if var in load.free and var is not columns[-1]]
+        loops = [var for var in stage.loops if var in load.free and var is not along[-1]]
+        loops.append(along[-1])
+        is_static = not ir.symbols([*map(tir.extent, loops), load])
         if (
             load in always
+            and _is_weight(stage, load)
             and tir.buffers(load) == [load.buffer]
-            and load.buffer.scope == "constant"
-            and step(load, columns[-1]) not in (0, 1)
-            and not ir.symbols([*map(tir.extent, [*loops, columns[-1]]), load])
-            and trips([*loops, columns[-1]]) <= ir.estimate(load.buffer.type.size)
+            and step(load, along[-1]) not in (0, 1)
+            and (is_static or load.buffer.scope != "constant")
+            and trips(loops) <= ir.estimate(load.buffer.type.size)
         ):
-            schedule.precompute(schedule.cache_read(stage, load, tir.Layout([*loops, columns[-1]])))
+            packed = schedule.cache_read(stage, load, tir.Layout(loops))
+            if schedule.can_precompute(packed):
+                schedule.precompute(packed)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 from collections.abc import Iterable
 
 from tensmith import ir, tir
@@ -13,6 +15,7 @@ CACHE_LINE = 64
 LONG_CHAIN = 16
 """An expression of more operations than this is bound by their latency, and short of registers."""
 _MOST_SELECTED = 16
+_MOST_SELECTED_IN_ALL = 512
 
 
 def trips(loops: Iterable[Var], typical: int = 96) -> int:
@@ -23,6 +26,12 @@ def trips(loops: Iterable[Var], typical: int = 96) -> int:
 def real(loops: Iterable[Var]) -> list[Var]:
     """The loops that can run more than once."""
     return [var for var in loops if var.hi > 0]
+
+
+def innermost(loops: list[Var], most: int) -> list[Var]:
+    """As many of the last loops as can be unrolled into `most` copies of their body."""
+    copies = itertools.accumulate((max(var.hi + 1, 1) for var in reversed(loops)), operator.mul)
+    return loops[sum(count > most for count in copies) :]
 
 
 def lanes(stage: Stage, target: ir.Target) -> int:
@@ -53,7 +62,8 @@ def selectors(stage: Stage) -> list[Var]:
         if ir.is_op(node, ops.SELECT) and len(node.args[0].free) == 1:
             picks = not any(isinstance(branch, Const) for branch in node.args[1:])
             found.update(node.args[0].free if picks else ())
-    return [var for var in real(stage.axes)[:-1] if var in found and var.hi < _MOST_SELECTED]
+    short = [var for var in real(stage.axes)[:-1] if var in found and var.hi < _MOST_SELECTED]
+    return innermost(short, _MOST_SELECTED_IN_ALL)
 
 
 def are_contiguous(stage: Stage, outer: Var, inner: Var) -> bool:
