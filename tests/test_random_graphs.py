@@ -7,6 +7,7 @@ runs, in which its symbolic dimensions take different sizes.
 import math
 import os
 import random
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,7 +43,7 @@ def peer(model):
 
 
 def reference(model, feed):
-    with np.errstate(all="ignore"):
+    with warnings.catch_warnings(action="ignore"):
         return [np.asarray(y) for y in ReferenceEvaluator(model).run(None, feed)]
 
 
