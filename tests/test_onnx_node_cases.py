@@ -23,10 +23,6 @@ DISPUTED = re.compile(
     "|logsoftmax_small_log_probability"
 )
 
-# These miss the suite's tolerance at one element, 4 * (1 + erf(-2.83)), where all but erf's own
-# error of at most 4.5e-7 cancels. They are held to that.
-CANCELLING_ERF, ERF_BOUND = re.compile("test_geglu(_approximate_none)?_expanded"), 4 * 4.5e-7
-
 
 @pytest.fixture(scope="module")
 def cases():
@@ -74,9 +70,10 @@ def test_a_case_is_right_or_refused(cases, shard):
             except ir.UnsupportedError:
                 continue
             compiled += 1
-            atol = ERF_BOUND if CANCELLING_ERF.fullmatch(case.name) else case.atol
             for pair in zip(native.run(feed), expectation(case, model, feed), strict=True):
-                np.testing.assert_allclose(*pair, case.rtol, atol, err_msg=case.name, strict=True)
+                np.testing.assert_allclose(
+                    *pair, case.rtol, case.atol, err_msg=case.name, strict=True
+                )
     assert compiled >= 100
 
 

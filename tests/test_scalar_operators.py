@@ -194,7 +194,7 @@ def elementary(cpu):
         (te.exp, np.exp, 1.2e-7),
         (te.log, np.log, 2.5e-7),
         (te.tanh, np.tanh, 4e-7),
-        (te.erf, np.vectorize(math.erf), 4.5e-7),
+        (te.erf, np.vectorize(math.erf), 3e-7),
     ],
     ids=["exp", "log", "tanh", "erf"],
 )

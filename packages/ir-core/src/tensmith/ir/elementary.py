@@ -1,7 +1,7 @@
 """float32 exp, log, tanh and erf as branch-free expressions, which vectorise on every target.
 
 Each keeps NaN, the infinities and the sign of zero. With or without fused multiply-adds, their
-relative errors stay below 1.2e-7 for exp, 2.5e-7 for log, 4e-7 for tanh and 4.5e-7 for erf,
+relative errors stay below 1.2e-7 for exp, 2.5e-7 for log, 4e-7 for tanh and 3e-7 for erf,
 wherever the result is at least 2e-38 in size. exp gives 0 where it would be under 1.6e-38. The
 coefficients are minimax fits of the relative error over the ranges that are named below.
 """
@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from tensmith.ir import ops
 from tensmith.ir.dtype import FLOAT32, INT32
 from tensmith.ir.expr import Expr
-from tensmith.ir.scalar import as_expr, bitcast, clamp, const, equal, minimum, select
+from tensmith.ir.scalar import apply, as_expr, bitcast, clamp, const, equal, minimum, select
 
 # ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 _LN2_HIGH = 0.693359375
@@ -55,31 +55,27 @@ def _log(x: Expr) -> Expr:
     return select((x > 0.0) & (x < math.inf), result, special)
 
 
-def _sigmoidal(
-    limit: float, numerator: Sequence[float], denominator: Sequence[float]
-) -> Callable[[Expr], Expr]:
-    """An odd function that rounds to 1 beyond `limit`, as x P(x^2) / Q(x^2)."""
+def _tanh(x: Expr) -> Expr:
+    # x P(x^2) / Q(x^2) for |x| <= 9.02. Past that it grows with x, and is clamped to exactly 1.
+    square = minimum(x * x, 9.02**2)
+    p = _polynomial(square, (1, 0.133797194, 0.00349403621, 2.0583507e-05, 1.33191049e-08))
+    q = _polynomial(square, (1, 0.467130346, 0.0258710796, 0.000328309548, 7.76203353e-07))
+    return clamp(x * p / q, -1, 1)
 
-    def approximate(x: Expr) -> Expr:
-        # Past the limit the ratio grows with x, and so is clamped to exactly 1. That makes
-        # 1 + erf(x) vanish in its tail, however large its cofactor.
-        square = minimum(x * x, limit * limit)
-        return clamp(x * _polynomial(square, numerator) / _polynomial(square, denominator), -1, 1)
 
-    return approximate
+def _erf(x: Expr) -> Expr:
+    # n / sqrt(n^2 + 1), with n = x P(x^2) for |x| <= 4.2. Near 1, where GELU's 1 + erf(x) cancels,
+    # the errors of P drop out; at the limit the result is exactly 1.
+    x = clamp(x, -4.2, 4.2)
+    low = (1.12837921, 0.342219707, 0.0804802922, 0.0125898046, 0.00146018656)
+    high = (9.33407965e-05, 2.51246443e-05, -1.5930549e-06, 2.18810282e-07)
+    n = x * _polynomial(x * x, (*low, *high))
+    return n / apply(ops.SQRT, n * n + 1)
 
 
 APPROXIMATIONS: dict[ops.Op, Callable[[Expr], Expr]] = {
     ops.EXP: _exp,
     ops.LOG: _log,
-    ops.TANH: _sigmoidal(
-        9.02,
-        (1.0, 0.133797194, 0.00349403621, 2.0583507e-05, 1.33191049e-08),
-        (1.0, 0.467130346, 0.0258710796, 0.000328309548, 7.76203353e-07),
-    ),
-    ops.ERF: _sigmoidal(
-        3.92,
-        (1.12837915, 0.190407, 0.0527487997, 0.00376564149, 0.00028488356, 2.05008686e-06),
-        (1.0, 0.502076551, 0.114109338, 0.0149692655, 0.00116254199, 3.80917544e-05),
-    ),
+    ops.TANH: _tanh,
+    ops.ERF: _erf,
 }
