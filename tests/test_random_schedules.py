@@ -133,7 +133,8 @@ def shape_loops(rng, stage):
         with attempt():
             match rng.choice(("split", "split", "fuse", "reorder", "reorder")):
                 case "split":
-                    stage.split(stage.loops[at], rng.choice((1, 2, 3, 4, 5, 8)))
+                    factor = rng.choice((1, 2, 3, 4, 5, 8))
+                    stage.split(stage.loops[at], factor, even=rng.random() < 0.3)
                 case "fuse":
                     stage.fuse(*stage.loops[at : at + 2])
                 case "reorder":

@@ -29,8 +29,8 @@ class Target:
     cores: int = 4
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
-    memory_bytes_per_cycle: int = 5
-    """What one core can stream from main memory."""
+    memory_bytes_per_cycle: int = 7
+    """What one core can stream from beyond its own caches."""
 
     def lanes(self, element_bytes: int) -> int:
         return max(self.vector_bytes // element_bytes, 1)

@@ -93,10 +93,11 @@ class Stage:
 
     # Primitives
 
-    def split(self, loop: Var, factor: int) -> tuple[Var, Var]:
+    def split(self, loop: Var, factor: int, *, even: bool = False) -> tuple[Var, Var]:
         """Replaces `loop` by an outer loop and an inner one of `factor` iterations.
 
-        If `factor` does not divide the extent, the last run of the inner loop is shorter.
+        If `factor` does not divide the extent, the last run of the inner loop is shorter. With
+        `even`, there are as many runs, each as short as that allows: 7 by 6 gives 4 and 3.
         """
         self._require_free(loop, "split")
         if not isinstance(factor, numbers.Integral) or factor < 1:
@@ -104,13 +105,15 @@ class Stage:
         size = self.extents[loop]
         outer = Var(f"{loop.name}o", extent=ir.ceildiv(extent(loop), factor))
         inner = Var(f"{loop.name}i", extent=int(min(factor, loop.hi + 1)))
+        runs, length = ir.as_expr(ir.ceildiv(size, factor)), ir.as_expr(factor)
+        if even and runs.hi > 0:
+            length = ir.minimum(ir.ceildiv(size, ir.maximum(runs, 1)), factor)
+        divides = isinstance(length, ir.Const) and ir.as_dim(size % length) == 0
         sizes = {
-            outer: ir.as_expr(ir.ceildiv(size, factor)),
-            inner: ir.as_expr(factor)
-            if ir.as_dim(size % factor) == 0
-            else ir.minimum(size - outer * factor, factor),
+            outer: runs,
+            inner: length if divides else ir.minimum(size - outer * length, length),
         }
-        self.replace_loops({loop: outer * factor + inner}, sizes)
+        self.replace_loops({loop: outer * length + inner}, sizes)
         return outer, inner
 
     def fuse(self, *loops: Var) -> Var:

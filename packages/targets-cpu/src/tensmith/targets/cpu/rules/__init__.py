@@ -16,6 +16,7 @@ from tensmith.tir import Schedule, Stage
 
 _MOST_RECOMPUTATION = 1.7
 _CONFLICTING_STRIDE = 2048
+_FEWEST_UNFITTED_STRIPS = 4  # in a block of rows that was not cut with register tiles in mind
 _LARGE = 1024  # for a symbolic size, where guessing too low would repeat work without bound
 
 
@@ -104,7 +105,9 @@ class _Scheduler:
         columns = region[roles.column]
         whole = columns.size == stage.buffer.shape[roles.column]
         on_a_panel = not roles.group and ir.as_dim(columns.start % tiling.columns) == 0
-        enough_rows = rows >= min(tiling.rows, trips(stage.axes[at] for at in roles.rows))
+        is_tiled = owner in self.contractions or owner in self.assemblies
+        strips = 1 if is_tiled else _FEWEST_UNFITTED_STRIPS
+        enough_rows = rows >= min(strips * tiling.rows, trips(stage.axes[at] for at in roles.rows))
         return enough_rows and (whole or on_a_panel)
 
     def _spread_over_cache_sets(self, stage: Stage) -> None:

@@ -137,9 +137,10 @@ def schedule_contraction(stage: Stage, roles: Contraction, tiling: Tiling) -> li
     idle = [var for var in stage.reduce_axes if var not in depth]
 
     row = stage.fuse(*rows) if rows else None
+    groups = []
     if roles.group:
         group, column = stage.split(column, roles.group)
-        batch.append(group)
+        groups.append(group)
     panel, column = stage.split(column, tiling.columns)
     vector, lane = stage.split(column, tiling.lanes)
     outer, tile = [*batch], [vector, lane]
@@ -151,8 +152,11 @@ def schedule_contraction(stage: Stage, roles: Contraction, tiling: Tiling) -> li
         if stage.parent is None:
             block, row = stage.split(row, tiling.row_block)
             (blocks if tiling.whole_matrices else outer).append(block)
-        strip, row = stage.split(row, tiling.rows)
+        # The tile was not fitted to a symbolic height, and a last strip of one row is slow.
+        is_open = bool(ir.symbols([stage.extents[row]])) and _is_constant(roles.vector)
+        strip, row = stage.split(row, tiling.rows, even=is_open)
         strips, tile = [strip], [row, *tile]
+    outer += groups  # inside the row blocks, so that no two cores share a row's cache lines
     if stage.parent is None:
         outer.append(panels)
 
@@ -204,7 +208,11 @@ def _prefetch_next_panel(
     line = CACHE_LINE // current.dtype.bytes
     if (passes := trips(strips)) > 1:
         pace = math.ceil(tiling.columns / passes)
-        ahead = steps * tiling.columns + (strips[0] * steps + taken) * pace
+        actual: ir.Dim = pace
+        if ir.symbols([count := stage.extents[strips[0]]]):
+            pace = math.ceil(tiling.columns / 2)
+            actual = ir.ceildiv(tiling.columns, ir.maximum(count, 1))
+        ahead = steps * tiling.columns + (strips[0] * steps + taken) * actual
     else:
         pace = tiling.columns
         ahead = taken * pace + _STREAMING_DISTANCE // current.dtype.bytes

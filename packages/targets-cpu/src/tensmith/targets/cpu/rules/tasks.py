@@ -24,6 +24,7 @@ def share_out(stage: Stage, loops: list[Var], cycles: int, target: ir.Target) ->
     if stage.parent is not None or not loops or (is_static and total < 2 * TASK_CYCLES):
         return loops
     wanted = min(max(total // (TASKS_PER_CORE * target.cores), TASK_CYCLES), 8 * TASK_CYCLES)
+    wanted = wanted if is_static else TASK_CYCLES  # the input may turn out small
     at = len(loops) - 1
     while at and isinstance(size := tir.extent(loops[at]), int) and size * cycles <= wanted:
         at, cycles = at - 1, size * cycles

@@ -133,7 +133,10 @@ def choose_tiling(problem: Problem, target: Target, *, fed: bool, stacked: int =
         # A task makes whole rows of results, which it then writes in the order of memory.
         block = math.ceil(TASK_CYCLES / (tile_cycles * panels))
         if not problem.constant:
-            block = max(block, min(2 * _STRIPS_PER_PANEL_FETCH, matrices * strips // tasks))
+            # The rows' own inputs stay in the first cache, unless the panels are far away.
+            fitting = target.l1_bytes // 4 // strip_bytes
+            wanted = fitting if resident else 2 * _STRIPS_PER_PANEL_FETCH
+            block = max(block, min(wanted, matrices * strips // tasks))
         panel_block = panels if isinstance(problem.columns, int) else _UNBOUNDED
     else:
         # A task is one panel by many strips, so that each weight comes from memory once.
@@ -154,7 +157,7 @@ def choose_tiling(problem: Problem, target: Target, *, fed: bool, stacked: int =
         panel_block=panel_block,
         depth_block=depth_block,
         strips_outside=whole_rows and resident and problem.constant,
-        whole_matrices=whole_rows and not problem.constant and 2 * matrices >= tasks,
+        whole_matrices=whole_rows and not problem.constant and matrices >= 3 * target.cores,
         parallel=not is_static or matrices * strips * panels * tile_cycles >= 2 * TASK_CYCLES,
         prefetch=not resident,
     )
