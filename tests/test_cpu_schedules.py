@@ -219,6 +219,14 @@ def concatenation_of_transposes(f):
     return f(topi.concatenate, f.input("n", 3), turned, f.input("n", 17), axis=1)
 
 
+def transpose_in_squares(f):
+    return f(topi.transpose, f.input("n", 37, 2, 19), axes=(3, 0, 2, 1))
+
+
+def transpose_of_symbolic_rows(f):
+    return f(topi.transpose, f.input("n", "m", 35), axes=(0, 2, 1))
+
+
 def reflection_of_a_slice(f):
     part = f(topi.strided_slice, f.input(5, 40), axis=1, start=39, count=14, step=-3)
     return f(topi.pad, part, widths=((1, 2), (3, 20)), mode="reflect")
@@ -246,6 +254,8 @@ ON_ANY_NUMBERS = [
     reduction_over_nothing,
     arg_max,
     concatenation_of_transposes,
+    transpose_in_squares,
+    transpose_of_symbolic_rows,
     reflection_of_a_slice,
     gathers,
 ]

@@ -8,6 +8,7 @@ from __future__ import annotations
 from tensmith import ir, tir
 from tensmith.ir import Var
 from tensmith.targets.cpu.rules.structure import (
+    CACHE_LINE,
     LONG_CHAIN,
     balanced,
     fuse_contiguous,
@@ -24,6 +25,7 @@ from tensmith.tir import Stage
 
 _CHAINS = 4
 """Independent accumulators, to hide the latency of an addition."""
+_SQUARE = 16
 _MOST_ROWS_IN_STEP = 8
 _MOST_UNROLLED_TAPS = 9
 _FEWEST_READS_TO_PACK_FOR = 16
@@ -40,6 +42,9 @@ def schedule_elementwise(stage: Stage, target: ir.Target, *, whole_rows: bool) -
         width *= 2  # two chains at a time keep the arithmetic units fed
     stage.reorder(*loops[:-1], *picked, loops[-1])
     *rows, column = loops if picked or whole_rows else fuse_contiguous(stage, loops)
+    along = None if picked or whole_rows else _transposed_axis(stage, rows, column)
+    if along is not None:
+        return _schedule_transpose(stage, rows, along, column, target)
     vectors, lane = stage.split(column, width)
     stage.reorder(vectors, *picked, lane)
     stage.unroll(*picked)
@@ -51,6 +56,29 @@ def schedule_elementwise(stage: Stage, target: ir.Target, *, whole_rows: bool) -
         rows[-1], together = stage.split(rows[-1], balanced(tir.extent(rows[-1]), most))
         return share_out(stage, rows, cycles * _CHAINS * trips([together, vectors]), target)
     return share_out(stage, [*rows, vectors], cycles + trips(picked), target)[:-1]
+
+
+def _transposed_axis(stage: Stage, rows: list[Var], column: Var) -> Var | None:
+    """The axis along which an operand lies in memory, if it is read across cache lines."""
+    for load in stage.loads():
+        is_strided = abs(step(load, column) or 0) * load.dtype.bytes >= CACHE_LINE
+        if is_strided and trips([column]) > _SQUARE:
+            return next((var for var in rows if step(load, var) == 1), None)
+    return None
+
+
+def _schedule_transpose(
+    stage: Stage, rows: list[Var], along: Var, column: Var, target: ir.Target
+) -> list[Var]:
+    """Works in squares, so that each cache line is used whole while it is at hand."""
+    width = lanes(stage, target)
+    outer, inner = stage.split(along, _SQUARE)
+    squares, column = stage.split(column, max(_SQUARE, width))
+    vector, lane = stage.split(column, width)
+    loops = [*(var for var in rows if var is not along), outer, squares]
+    stage.reorder(*loops, vector, inner, lane)
+    stage.vectorize(lane)
+    return share_out(stage, loops, _SQUARE * _SQUARE, target)
 
 
 def reduces_along_memory(stage: Stage) -> bool:
