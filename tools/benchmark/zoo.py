@@ -135,7 +135,7 @@ NINE: dict[str, Case] = {
     ),
 }
 
-# Architectures that no schedule rule was tuned on. They show whether the rules generalise.
+# Architectures unlike the nine. They show whether the schedule rules generalise.
 UNSEEN: dict[str, Case] = {
     "regnet_x": _classifier(
         "RegNet",

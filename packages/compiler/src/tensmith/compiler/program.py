@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 from tensmith import graph, ir, te, tir
@@ -52,10 +52,12 @@ class Program:
         return "\n\n".join(map(str, distinct.values()))
 
 
-def _step(kernel: Kernel) -> Step:
+def _step(kernel: Kernel, functions: dict[Hashable, tir.Function]) -> Step:
+    if (recipe := kernel.recipe) not in functions:
+        functions[recipe] = kernel.function()
     culprits = " or ".join(dict.fromkeys(str(node.span) for node in kernel.checked_nodes()))
     return Step(
-        kernel.function(),
+        functions[recipe],
         (*kernel.arguments, kernel.result),
         tuple(dict.fromkeys(node.span for node in kernel.nodes)),
         f"an index is out of range in {culprits}" if culprits else "",
@@ -72,8 +74,11 @@ def from_graph(fused: FusedGraph) -> Program:
             kernels.append(Kernel((tensor,), (source,)))
         unclaimed.discard(tensor)
         outputs.append((name, value.type, tensor))
+    functions: dict[Hashable, tir.Function] = {}
     steps = [
-        _step(kernel) for kernel in ir.tracked("Lowering", kernels) if kernel.result.type.size != 0
+        _step(kernel, functions)
+        for kernel in ir.tracked("Lowering", kernels)
+        if kernel.result.type.size != 0
     ]
     guards = [
         Guard(test, f"at {span}, {guard.message}")

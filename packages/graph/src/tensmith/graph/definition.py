@@ -32,7 +32,7 @@ class Kind(enum.IntEnum):
     """Products of two tensors are summed."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Definition:
     """An operator applied to placeholders of some types."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from tensmith import ir, te, tir, topi
@@ -43,6 +43,17 @@ class Kernel:
         """The operators that do the work."""
         working = [node for node in self.nodes if kind_of(node) > Kind.VIEW] or self.nodes
         return "+".join(dict.fromkeys(node.op.__name__ for node in working if node.op))
+
+    @property
+    def recipe(self) -> Hashable:
+        """Equal for kernels that have the same `function`, and quicker to find than that."""
+        position = {value: at for at, value in enumerate((*self.operands, *self.nodes))}
+        operands = [
+            (x.type, x.data is not None and (not _is_immediate(x) or x.data.tobytes()))
+            for x in self.operands
+        ]
+        nodes = [(definition_of(node), *[position[x] for x in node.inputs]) for node in self.nodes]
+        return (*operands, *nodes)
 
     def checked_nodes(self) -> list[Value]:
         """The nodes that can fail at run time."""

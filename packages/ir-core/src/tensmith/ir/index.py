@@ -25,6 +25,7 @@ _ZERO = Const.of(0, INDEX)
 _PROOF_DEPTH = 4
 
 
+@functools.lru_cache(maxsize=1024, typed=True)
 def constant(value: int) -> Const:
     return Const.of(value, INDEX)
 

@@ -39,6 +39,8 @@ def as_expr(value: Operand, like: DType | None = None) -> Expr:
     """`value` itself, or a Python number as a literal of type `like`."""
     if isinstance(value, Expr):
         return value
+    if type(value) is int and like in (None, INDEX):
+        return index.constant(value)
     if like is None:
         is_integer = isinstance(value, int | np.integer)
         like = BOOL if isinstance(value, bool | np.bool_) else INDEX if is_integer else FLOAT32
@@ -72,6 +74,12 @@ _ON_INDICES: dict[Op, Callable[..., Expr]] = {
 }
 
 
+@functools.lru_cache(maxsize=8192)
+def _on_indices(op: Op, *args: Expr) -> Expr:
+    """Neighbouring elements of a window or a tile repeat most of their index arithmetic."""
+    return _ON_INDICES[op](*args)
+
+
 def apply(op: Op, *operands: Operand) -> Expr:
     """`op` on `operands`. A Python number takes the type of the other operand."""
     if op is ops.SELECT:
@@ -80,7 +88,7 @@ def apply(op: Op, *operands: Operand) -> Expr:
         return check(*operands)
     args = _unify(op, operands)
     if args[0].dtype is INDEX:
-        return _ON_INDICES[op](*args)
+        return _on_indices(op, *args)
     dtype = BOOL if op in ops.COMPARISONS else args[0].dtype
     if isinstance(args[0], Const) and isinstance(args[-1], Const):
         with np.errstate(all="ignore"):
