@@ -26,6 +26,8 @@ class Kind(enum.IntEnum):
     """Each element depends on a few elements anywhere."""
     REDUCTION = enum.auto()
     """Whole axes are combined."""
+    SCAN = enum.auto()
+    """Each element depends on the one before it."""
     STENCIL = enum.auto()
     """Windows are combined."""
     CONTRACTION = enum.auto()
@@ -61,6 +63,8 @@ class Definition:
         for stage in reversed(self.stages):
             assert stage.body is not None
             var = None if (at := runs_along[stage]) is None else stage.axes[at]
+            if isinstance(stage, te.Scan) and at == stage.axis:
+                return None
             followed = False
             for node in ir.walk(stage.body):
                 uses = [at for at, arg in enumerate(node.args) if arg is var]
@@ -83,6 +87,8 @@ class Definition:
 
 
 def _classify(tensor: te.Tensor) -> Kind:
+    if isinstance(tensor, te.Scan):
+        return Kind.SCAN
     body = tensor.body
     assert body is not None
     loads = ir.find(tir.Load, body)

@@ -60,6 +60,8 @@ def fold_symbolically(definition: Definition, inputs: Sequence[Value]) -> tuple[
     """The result's elements, if it is small and those of the inputs are known."""
     if not all(value.op is topi.literal or value.data is not None for value in inputs):
         return None
+    if any(isinstance(stage, te.Scan) for stage in definition.stages):
+        return None
     known: dict[tir.Buffer, Sequence[Expr] | None]
     known = dict(zip(definition.operands, map(elements, inputs), strict=True))
     for stage in definition.stages:

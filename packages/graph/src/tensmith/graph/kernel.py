@@ -60,7 +60,7 @@ class Kernel:
         return [
             node
             for node in self.nodes
-            if any(tir.can_fail(stage.block) for stage in definition_of(node).stages)
+            if any(tir.can_fail(stage.statement) for stage in definition_of(node).stages)
         ]
 
     def function(self) -> tir.Function:

@@ -18,6 +18,7 @@ from tensmith.te.maths import (
     tanh,
 )
 from tensmith.te.program import copy, dependencies, function
+from tensmith.te.scans import Scan, scan
 from tensmith.te.tensor import (
     Tensor,
     compute,
@@ -32,6 +33,7 @@ from tensmith.te.tensor import (
 
 __all__ = [
     "EvaluationError",
+    "Scan",
     "Symbol",
     "Tensor",
     "ceil",
@@ -60,6 +62,7 @@ __all__ = [
     "reduce",
     "reduce_axis",
     "round",
+    "scan",
     "select",
     "sin",
     "sqrt",

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from tensmith import ir, tir
 from tensmith.ir import Array, Const, Expr, Var, index, ops
 from tensmith.te.program import dependencies
+from tensmith.te.scans import Scan
 from tensmith.te.tensor import Tensor
 
 
@@ -34,6 +35,12 @@ def evaluate(output: Tensor, inputs: Mapping[Tensor, Array]) -> Array:
                     raise EvaluationError(guard.message)
             block = tir.Block(tensor, tensor.axes, tir.check_loads(tensor.body))
             arrays[tensor] = evaluate_block(block, arrays, sizes)
+            if isinstance(tensor, Scan):
+                combiner: Any = tensor.op.numpy
+                with np.errstate(all="ignore"):
+                    arrays[tensor] = combiner.accumulate(
+                        arrays[tensor], tensor.axis, tensor.dtype.numpy
+                    )
         elif tensor not in arrays:
             raise EvaluationError(f"no array is given for `{tensor}`")
         elif arrays[tensor].shape != tuple(_resolve(size, sizes) for size in tensor.shape):

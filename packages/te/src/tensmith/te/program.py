@@ -30,7 +30,7 @@ def function(
             fault = "is not among the inputs" if tensor.body is None else "is not a placeholder"
             raise ir.TypeCheckError(f"in function {name!r}, `{tensor}` {fault}")
     computed = [tensor for tensor in tensors if tensor.body is not None]
-    body = tir.seq(tensor.block for tensor in computed)
+    body = tir.seq(tensor.statement for tensor in computed)
     for tensor in reversed(computed):
         if tensor not in results:
             body = tir.Allocate(tensor, body)

@@ -26,7 +26,8 @@ class Tensor(tir.Buffer):
         return list(dict.fromkeys(x.buffer for x in loads if isinstance(x.buffer, Tensor)))
 
     @property
-    def block(self) -> tir.Block:
+    def statement(self) -> tir.Stmt:
+        """The loop IR that fills the buffer."""
         assert self.body is not None
         return tir.Block(self, self.axes, self.body)
 

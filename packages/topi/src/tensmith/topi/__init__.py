@@ -67,6 +67,7 @@ from tensmith.topi.pointwise import (
 from tensmith.topi.pooling import average_pool, max_pool
 from tensmith.topi.reduction import (
     arg_extremum,
+    cumulative_sum,
     log_softmax,
     log_sum_exp,
     reduce_max,
@@ -101,6 +102,7 @@ __all__ = [
     "concatenate",
     "convolution",
     "cos",
+    "cumulative_sum",
     "divide",
     "elementwise",
     "equal",

@@ -39,6 +39,10 @@ def reduce_mean(x: Tensor, *, axes: Axes = None, keepdims: bool = False) -> Tens
     return te.compute(total.shape, lambda *at: total[at] / ir.cast(count, x.dtype), "reduce_mean")
 
 
+def cumulative_sum(x: Tensor, *, axis: int) -> Tensor:
+    return te.scan(ops.ADD, x, resolve_axis(axis, x.ndim), "cumulative_sum")
+
+
 def arg_extremum(
     x: Tensor, *, axis: int, largest: bool = True, last: bool = False, keepdims: bool = False
 ) -> Tensor:

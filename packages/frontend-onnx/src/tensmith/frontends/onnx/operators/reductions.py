@@ -63,6 +63,27 @@ def _arg_extremum(
     return c(topi.arg_extremum, x, axis=axis, largest=largest, last=last, keepdims=bool(keepdims))
 
 
+@converts("CumSum")
+def cumulative_sum(
+    c: Context, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0
+) -> Value:
+    c.require(axis.type.size == 1, "its axis must be one number")
+    along = topi.resolve_axis(numbers(axis, "a CumSum's axis")[0], x.ndim)
+    size = x.shape[along]
+
+    def flipped(y: Value) -> Value:
+        return (
+            c(topi.strided_slice, y, axis=along, start=size - 1, count=size, step=-1)
+            if reverse
+            else y
+        )
+
+    x = flipped(x)
+    if exclusive:
+        x = c(topi.pad, x, widths=tuple((1, -1) if at == along else (0, 0) for at in range(x.ndim)))
+    return flipped(c(topi.cumulative_sum, x, axis=along))
+
+
 def _global_pool(op: Operator, c: Context, x: Value) -> Value:
     return c(op, x, axes=tuple(range(2, x.ndim)), keepdims=True)
 
