@@ -38,6 +38,9 @@ class Host:
         self._program, self._calls, self._weights = scheduled.program, scheduled.calls, weights
         self._guards = list(self._program.guards)
         self._threads = Symbol("threads")
+        self._symbolic_outputs = [
+            n for _, kind, _ in self._program.outputs for n in kind.shape if isinstance(n, Expr)
+        ]
         self._names = self._name_dimensions()
         names = unique_names(x.span.name for x in self._program.inputs)
         self.inputs = tuple(map(self._spec, names, (x.type for x in self._program.inputs)))
@@ -56,10 +59,7 @@ class Host:
         sizes = dict.fromkeys(
             n for x in self._program.inputs for n in x.shape if isinstance(n, Expr)
         )
-        used = [n for call in self._calls for n in call.sizes]
-        used += [
-            n for _, kind, _ in self._program.outputs for n in kind.shape if isinstance(n, Expr)
-        ]
+        used = [n for call in self._calls for n in call.sizes] + self._symbolic_outputs
         for symbol in ir.symbols([*sizes, *used, *(guard.condition for guard in self._guards)]):
             if symbol not in sizes:
                 raise ir.UnsupportedError(f"the size {symbol.name} is not a dimension of any input")
@@ -107,9 +107,7 @@ class Host:
         ]
         for guard in (*derived, *self._guards):
             self._fail_if(b, ~guard.condition, guard.message)
-        symbolic = [
-            n for _, kind, _ in self._program.outputs for n in kind.shape if isinstance(n, Expr)
-        ]
+        symbolic = self._symbolic_outputs
         for size in dict.fromkeys(symbolic):
             self._fail_if(b, size < 0, f"the output dimension {size} must not be negative")
         needs = [self._arena.size, *(kind.bytes for _, kind, _ in self._program.outputs)]

@@ -7,7 +7,7 @@ from tensmith.graph.folding import elements
 from tensmith.graph.fusion import fuse
 from tensmith.graph.kernel import FusedGraph, Kernel, storage
 from tensmith.graph.layers import resample, transposed_convolution
-from tensmith.graph.memory import MemoryPlan, aligned, plan_memory
+from tensmith.graph.memory import MemoryPlan, plan_memory
 from tensmith.graph.passes import PIPELINE
 
 __all__ = [
@@ -21,7 +21,6 @@ __all__ = [
     "Operator",
     "Rewriter",
     "Value",
-    "aligned",
     "elements",
     "fuse",
     "kind_of",

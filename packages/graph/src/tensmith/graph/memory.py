@@ -12,7 +12,6 @@ from tensmith.ir import Dim
 
 _K = TypeVar("_K", bound=Hashable)
 
-ALIGNMENT = 64
 _MOST_SLOTS_CONSIDERED = 32
 
 
@@ -20,10 +19,6 @@ _MOST_SLOTS_CONSIDERED = 32
 class MemoryPlan(Generic[_K]):
     offsets: dict[_K, Dim]
     size: Dim
-
-
-def aligned(size: Dim) -> Dim:
-    return ir.as_dim(ir.ceildiv(size, ALIGNMENT) * ALIGNMENT)
 
 
 def plan_memory(steps: Sequence[Sequence[_K]], sizes: Mapping[_K, Dim]) -> MemoryPlan[_K]:
@@ -40,7 +35,7 @@ def plan_memory(steps: Sequence[Sequence[_K]], sizes: Mapping[_K, Dim]) -> Memor
         used = [key for key in dict.fromkeys(step) if key in sizes]
         for key in used:
             if key not in slots:
-                slots[key] = _take_slot(free, capacities, aligned(sizes[key]))
+                slots[key] = _take_slot(free, capacities, ir.aligned(sizes[key]))
         free += [slots[key] for key in used if last_use[key] == at]
     starts = list(itertools.accumulate(capacities, initial=0))
     return MemoryPlan({key: starts[slot] for key, slot in slots.items()}, ir.as_dim(starts[-1]))

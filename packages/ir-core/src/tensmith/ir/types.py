@@ -16,6 +16,8 @@ from tensmith.ir.traversal import find, substitute
 
 Shape: TypeAlias = tuple[Dim, ...]
 
+_ALIGNMENT = 64
+
 
 def as_dim(size: Dim) -> Dim:
     """The canonical form of a size, so that equal sizes compare equal."""
@@ -39,6 +41,11 @@ def product(sizes: Iterable[Dim]) -> Dim:
 
 def ceildiv(size: Dim, divisor: Dim) -> Dim:
     return as_dim((size + divisor - 1) // divisor)
+
+
+def aligned(size: Dim) -> Dim:
+    """A number of bytes, rounded up so that what follows starts on a cache line."""
+    return as_dim(ceildiv(size, _ALIGNMENT) * _ALIGNMENT)
 
 
 def ravel(indices: Sequence[Operand], shape: Sequence[Dim]) -> Expr:

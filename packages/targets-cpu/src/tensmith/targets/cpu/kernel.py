@@ -7,10 +7,9 @@ from __future__ import annotations
 
 from tensmith import ir, tir
 from tensmith.codegen import Module
-from tensmith.ir import HANDLE, INDEX, Dim, Expr, Var
+from tensmith.ir import HANDLE, INDEX, Expr, Var
 from tensmith.targets.cpu.pool import PARALLEL_FOR
 
-_ALIGNMENT = 64
 _LARGEST_ON_STACK = 4096
 
 
@@ -34,14 +33,10 @@ class Workspace:
         if not isinstance(stmt, tir.Allocate) or _fits_on_stack(stmt.buffer):
             return tir.rebuild(stmt, lambda child: self._place(child, top, in_parallel=in_parallel))
         address = self.base.astype(INDEX) + top + (self._origin if in_parallel else 0)
-        top += _aligned(stmt.buffer.type.bytes)
+        top += ir.aligned(stmt.buffer.type.bytes)
         self._peaks[in_parallel] = ir.maximum(self._peaks[in_parallel], top)
         body = self._place(stmt.body, top, in_parallel=in_parallel)
         return tir.seq([tir.Bind(stmt.buffer, address.astype(HANDLE)), body])
-
-
-def _aligned(size: Dim) -> Dim:
-    return ir.ceildiv(size, _ALIGNMENT) * _ALIGNMENT
 
 
 def _fits_on_stack(buffer: tir.Buffer) -> bool:
