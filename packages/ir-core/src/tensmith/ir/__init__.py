@@ -2,6 +2,7 @@
 
 from tensmith.ir.dtype import (
     BOOL,
+    FLOAT16,
     FLOAT32,
     FLOAT64,
     HANDLE,
@@ -62,6 +63,7 @@ from tensmith.ir.types import (
 __all__ = [
     "BOOL",
     "FALSE",
+    "FLOAT16",
     "FLOAT32",
     "FLOAT64",
     "HANDLE",

@@ -16,19 +16,32 @@ Array: TypeAlias = npt.NDArray[Any]
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class DType:
-    """An element type. There is one object for each, so compare them with `is`."""
+    """An element type. There is one object for each, so compare them with `is`.
+
+    A narrow type is a float of under 32 bits or an integer of under 8. It is a way to store
+    numbers, and has no arithmetic of its own. An element of under 8 bits takes the low bits of a
+    byte, as in ml_dtypes.
+    """
 
     name: str
     kind: Literal["bool", "int", "uint", "float", "index", "handle"]
     numpy: np.dtype[Any]
+    bits: int
 
     @property
     def bytes(self) -> int:
         return self.numpy.itemsize
 
     @property
-    def bits(self) -> int:
-        return 8 * self.numpy.itemsize
+    def wide(self) -> DType:
+        """The type in which arithmetic is done: the type itself, unless it is narrow."""
+        if self.is_float:
+            return FLOAT32 if self.bits < 32 else self
+        return as_dtype(f"{self.kind}8") if self.bits < 8 else self
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.wide is not self
 
     @property
     def is_float(self) -> bool:
@@ -42,20 +55,33 @@ class DType:
     def limits(self) -> tuple[float, float]:
         """The least and the greatest value."""
         if self.is_float:
-            return -np.inf, np.inf
+            if np.isinf(self.numpy.type(np.inf)):
+                return -np.inf, np.inf
+            info = ml_dtypes.finfo(self.numpy)
+            return float(info.min), float(info.max)
         if self.kind == "bool":
             return 0, 1
-        return np.iinfo(self.numpy).min, np.iinfo(self.numpy).max
+        return ml_dtypes.iinfo(self.numpy).min, ml_dtypes.iinfo(self.numpy).max
 
     def __repr__(self) -> str:
         return self.name
 
 
-BOOL = DType("bool", "bool", np.dtype(np.bool_))
-INDEX = DType("index", "index", np.dtype(np.int64))
+BOOL = DType("bool", "bool", np.dtype(np.bool_), 8)
+INDEX = DType("index", "index", np.dtype(np.int64), 64)
 """Sizes and positions: exact integers, which never overflow the 64 bits that hold them."""
-HANDLE = DType("handle", "handle", np.dtype(np.uint64))
+HANDLE = DType("handle", "handle", np.dtype(np.uint64), 64)
 """An address."""
+
+_FLOATS = {
+    64: ("float64",),
+    32: ("float32",),
+    16: ("float16", "bfloat16"),
+    8: ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
+    6: ("float6_e2m3fn", "float6_e3m2fn"),
+    4: ("float4_e2m1fn",),
+}
+_INTEGER_BITS = (2, 4, 8, 16, 32, 64)
 
 _BY_NAME = {
     dtype.name: dtype
@@ -63,10 +89,9 @@ _BY_NAME = {
         BOOL,
         INDEX,
         HANDLE,
-        *(DType(f"int{bits}", "int", np.dtype(f"int{bits}")) for bits in (8, 16, 32, 64)),
-        *(DType(f"uint{bits}", "uint", np.dtype(f"uint{bits}")) for bits in (8, 16, 32, 64)),
-        *(DType(f"float{bits}", "float", np.dtype(f"float{bits}")) for bits in (16, 32, 64)),
-        DType("bfloat16", "float", np.dtype(ml_dtypes.bfloat16)),
+        *(DType(f"int{bits}", "int", np.dtype(f"int{bits}"), bits) for bits in _INTEGER_BITS),
+        *(DType(f"uint{bits}", "uint", np.dtype(f"uint{bits}"), bits) for bits in _INTEGER_BITS),
+        *(DType(name, "float", np.dtype(name), bits) for bits in _FLOATS for name in _FLOATS[bits]),
     )
 }
 
@@ -84,4 +109,4 @@ def as_dtype(dtype: DTypeLike) -> DType:
 
 
 UINT8, INT32, INT64 = map(as_dtype, ("uint8", "int32", "int64"))
-FLOAT32, FLOAT64 = map(as_dtype, ("float32", "float64"))
+FLOAT16, FLOAT32, FLOAT64 = map(as_dtype, ("float16", "float32", "float64"))
