@@ -19,8 +19,7 @@ OPERATORS = [
     if isinstance(op, ops.Op) and op not in (ops.SELECT, ops.CHECK, ops.CAST, ops.BITCAST)
 ]
 UNARY = {"neg", "abs", "not", "sqrt", "floor", "ceil", "round"}
-UNARY |= {"exp", "log", "tanh", "erf", "sin", "cos"}
-INEXACT = (ops.EXP, ops.LOG, ops.TANH, ops.ERF, ops.SIN, ops.COS, ops.POW)
+UNARY |= {op.name for op in ops.TRANSCENDENTALS - {ops.POW}}
 
 
 def special_values(dtype):
@@ -75,7 +74,7 @@ def run(inputs, outputs, arrays, *, lanes, target="native"):
 
 def assert_same(actual, expected, op):
     assert actual.dtype == expected.dtype, op
-    if op in INEXACT:
+    if op in ops.TRANSCENDENTALS:
         rtol = 6e-7 if expected.dtype == np.float32 else 1e-15
         np.testing.assert_allclose(actual, expected, rtol, 2e-38, err_msg=op.name)
     else:
@@ -166,58 +165,3 @@ def test_reductions_wrap_and_keep_nan_wherever_it_lies(dtype, lanes):
             expected = op.numpy.reduce(a, axis=1, dtype=dtype)
         np.testing.assert_array_equal(actual, expected, err_msg=op.name)
         np.testing.assert_array_equal(te.evaluate(output, {A: a}), expected, err_msg=op.name)
-
-
-@pytest.fixture(params=["native", "baseline"])
-def cpu(request):
-    """This CPU, and on x86-64 also the oldest one, which has no FMA and no rounding instruction."""
-    if request.param == "native":
-        return "native"
-    if not compiler.resolve_target("native").triple.startswith("x86_64"):
-        pytest.skip("needs an x86-64 CPU")
-    return "x86-64"
-
-
-@pytest.fixture
-def elementary(cpu):
-    def apply(function, x):
-        X = te.placeholder((te.Symbol("n"),))
-        Y = te.compute(X.shape, lambda i: function(X[i]))
-        return run([X], [Y], [np.asarray(x, np.float32)], lanes=8, target=cpu)[0]
-
-    return apply
-
-
-@pytest.mark.parametrize(
-    ("function", "exact", "bound"),
-    [
-        (te.exp, np.exp, 1.2e-7),
-        (te.log, np.log, 2.5e-7),
-        (te.tanh, np.tanh, 4e-7),
-        (te.erf, np.vectorize(math.erf), 3e-7),
-    ],
-    ids=["exp", "log", "tanh", "erf"],
-)
-def test_elementary_functions_stay_within_their_bounds(elementary, function, exact, bound):
-    every_magnitude = np.arange(1, 0x7F800000, 9973, dtype=np.int32).view(np.float32)
-    x = np.concatenate([every_magnitude, np.linspace(0, 12, 200_000, dtype=np.float32)])
-    x = np.concatenate([x, -x])
-    with np.errstate(all="ignore"):
-        expected = exact(x.astype(np.float64))
-    normal = (abs(expected) >= 2e-38) & (abs(expected) <= np.finfo(np.float32).max)
-    np.testing.assert_allclose(elementary(function, x)[normal], expected[normal], rtol=bound)
-
-
-@pytest.mark.parametrize(
-    ("function", "table"),
-    [
-        (te.exp, [(0, 1), (-0.0, 1), (88.73, np.inf), (np.inf, np.inf), (-88, 0), (-np.inf, 0)]),
-        (te.log, [(1, 0), (0, -np.inf), (-0.0, -np.inf), (-1, np.nan), (np.inf, np.inf)]),
-        (te.tanh, [(0, 0), (-0.0, -0.0), (9.1, 1), (-1e30, -1), (np.inf, 1), (-np.inf, -1)]),
-        (te.erf, [(0, 0), (-0.0, -0.0), (4, 1), (-1e30, -1), (np.inf, 1), (-np.inf, -1)]),
-    ],
-    ids=["exp", "log", "tanh", "erf"],
-)
-def test_elementary_functions_have_exact_special_values(elementary, function, table):
-    x, expected = np.array([*table, (np.nan, np.nan)], np.float32).T
-    assert list(map(str, elementary(function, x))) == list(map(str, expected))

@@ -106,8 +106,6 @@ def test_a_chain_of_selects_grows_linearly():
 
 
 def test_what_cannot_be_emitted_is_explained():
-    with pytest.raises(ir.UnsupportedError, match="float16 cannot be compiled"):
-        assembly(V3, lambda i: (B[i], A[i].astype("float16").astype("float32")))
     with pytest.raises(ir.CompileError, match="race to write"):
         assembly(V3, lambda i: (B[0], A[i]))
     with pytest.raises(ir.CompileError, match="race to write"):

@@ -12,11 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from tensmith import ir, tir
-from tensmith.codegen import memory
-from tensmith.codegen.operators import emit_operator
+from tensmith.codegen import memory, operators
 from tensmith.codegen.text import Value, Writer, literal, vector_literal
-from tensmith.ir import Apply, Const, Expr, Sum, Var, index, ops
-from tensmith.ir.elementary import APPROXIMATIONS
+from tensmith.ir import Apply, Const, Expr, Sum, Var, elementary, index, narrow, ops
 
 Predicate: TypeAlias = tuple[Expr, ...]
 """The conditions under which an expression is evaluated. Its loads obey them."""
@@ -43,8 +41,8 @@ class _Held(Var):
 
 
 class Expressions:
-    def __init__(self, writer: Writer) -> None:
-        self.writer = writer
+    def __init__(self, writer: Writer, target: ir.Target) -> None:
+        self.writer, self._target = writer, target
         self.scopes = [Scope(writer.lines)]
         self.lane: Var | None = None
         """The variable of the enclosing vector loop. What depends on it is a vector."""
@@ -138,9 +136,24 @@ class Expressions:
             return mask
         else:
             args = [self.value(arg, predicate, vector=bool(lanes)) for arg in node.args]
-        if node.dtype is ir.FLOAT32 and node.op in APPROXIMATIONS:
-            return self.value(APPROXIMATIONS[node.op](node.args[0]), predicate)
-        return emit_operator(self.writer, node, args)
+        return self._apply(node, args, predicate)
+
+    def _apply(self, node: Apply, args: list[Value], predicate: Predicate) -> Value:
+        """An instruction for the operator, or the simpler expression that stands for it."""
+        w, x, vector = self.writer, node.args[0], bool(args[0].lanes)
+        if node.op is ops.CAST and (x.dtype.is_narrow or node.dtype.is_narrow):
+            is_half = {x.dtype, node.dtype} == {ir.FLOAT16, ir.FLOAT32}
+            if is_half and operators.converts_halves(self._target):
+                return operators.convert_half(w, args[0])
+            bitwise = narrow.widened(x) if x.dtype.is_narrow else narrow.narrowed(x, node.dtype)
+            return self.value(bitwise, predicate, vector=vector)
+        if (approximation := elementary.approximate(node)) is None:
+            return operators.emit_operator(w, node, args)
+        value = self.value(approximation.value, predicate, vector=vector)
+        if approximation.covers is ir.TRUE:
+            return value
+        missed = self.value(~approximation.covers, predicate, vector=vector)
+        return operators.patched(w, node.op, args, value, missed)
 
     def _lane_threshold(self, test: Apply, predicate: Predicate) -> Value | None:
         """`0 <= x ± lane`, compared in 32 bits: a vector of indices takes several registers."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tensmith import ir
-from tensmith.codegen.text import Value, Writer, literal, mangle
+from tensmith.codegen.text import Value, Writer, literal, mangle, type_of
 from tensmith.ir import Apply, Const, DType, ops
 
 # For floats, signed integers, and unsigned integers or booleans.
@@ -20,7 +20,6 @@ _INSTRUCTIONS = {
     ops.OR: ("", "or", "or"),
     ops.XOR: ("", "xor", "xor"),
     ops.DIV: ("fdiv", "", ""),
-    ops.REM: ("frem", "", ""),
 }
 _INTRINSICS = {
     ops.MIN: ("", "smin", "umin"),
@@ -67,7 +66,7 @@ def emit_operator(w: Writer, node: Apply, args: list[Value]) -> Value:
             return _float_extremum(w, node, a, b)
         case ops.FLOORDIV | ops.MOD if node.dtype is ir.INDEX:
             return _divide_index(w, node, a, b)
-        case ops.DIV | ops.REM | ops.FLOORDIV | ops.MOD:
+        case ops.DIV | ops.REM | ops.FLOORDIV | ops.MOD if node.dtype.is_integer:
             return _divide_integer(w, op, a, b)
         case ops.SHL | ops.SHR:
             return _shift(w, op, a, b)
@@ -83,7 +82,7 @@ def emit_operator(w: Writer, node: Apply, args: list[Value]) -> Value:
             return convert(w, a, node.dtype)
         case ops.BITCAST:
             return w.convert("bitcast", a, node.dtype)
-    return _call_libm(w, op.name, args)
+    return _call_libm(w, op, args)
 
 
 def _float_extremum(w: Writer, node: Apply, a: Value, b: Value) -> Value:
@@ -146,10 +145,7 @@ def convert(w: Writer, x: Value, dtype: DType) -> Value:
     if source.is_float and dtype.is_float:
         return w.convert("fpext" if dtype.bits > source.bits else "fptrunc", x, dtype)
     if source.is_float:
-        name = "llvm.fptosi.sat" if _is_signed(dtype) else "llvm.fptoui.sat"
-        return w.call(
-            f"{name}.{mangle(dtype, x.lanes)}.{mangle(source, x.lanes)}", [x], dtype, x.lanes
-        )
+        return _saturate(w, x, dtype)
     if dtype.is_float:
         return w.convert("sitofp" if _is_signed(source) else "uitofp", x, dtype)
     if source is ir.BOOL or source.bits < dtype.bits:
@@ -157,13 +153,55 @@ def convert(w: Writer, x: Value, dtype: DType) -> Value:
     return w.convert("trunc", x, dtype) if source.bits > dtype.bits else x._replace(dtype=dtype)
 
 
-def _call_libm(w: Writer, name: str, args: list[Value]) -> Value:
+def _saturate(w: Writer, x: Value, dtype: DType) -> Value:
+    """A float as an integer. LLVM's own saturating conversion takes x86 vectors apart."""
+    lo, hi = dtype.limits
+    bounded = w.select(w.binary("fcmp ogt", x, _like(x, float(lo))), x, _like(x, float(lo)))
+    if lo < 0:
+        bounded = w.select(w.binary("fcmp uno", x, x), _like(x, 0.0), bounded)
+    if dtype.bits < 32:
+        top = _like(x, float(hi))
+        bounded = w.select(w.binary("fcmp olt", bounded, top), bounded, top)
+        return w.convert("trunc", w.convert("fptosi", bounded, ir.INT32), dtype)
+    whole = w.convert("fptosi" if lo < 0 else "fptoui", bounded, dtype)
+    return w.select(w.binary("fcmp oge", x, _like(x, float(hi + 1))), _like(whole, hi), whole)
+
+
+def converts_halves(target: ir.Target) -> bool:
+    """Whether the machine has instructions between float16 and float32."""
+    return "f16c" in target.features or target.triple.startswith("aarch64")
+
+
+def convert_half(w: Writer, x: Value) -> Value:
+    """A float16 as a float32 or the reverse, by those instructions."""
+    half = f"<{x.lanes} x half>" if x.lanes else "half"
+    widens = x.dtype is ir.FLOAT16
+    first, second = ("bitcast", "fpext") if widens else ("fptrunc", "bitcast")
+    dtype, name = ir.FLOAT32 if widens else ir.FLOAT16, w.fresh("%h")
+    w.effect(f"{name} = {first} {x} to {half}")
+    return w.define(f"{second} {half} {name} to {type_of(dtype, x.lanes)}", dtype, x.lanes)
+
+
+def _call_libm(w: Writer, op: ir.Op, args: list[Value]) -> Value:
     dtype, lanes = args[0].dtype, args[0].lanes
-    name += "f" if dtype is ir.FLOAT32 else ""
+    name = ("fmod" if op is ops.REM else op.name) + ("f" if dtype is ir.FLOAT32 else "")
     if not lanes:
         return w.call(name, args, dtype)
-    results = [w.call(name, [w.extract(x, lane) for x in args], dtype) for lane in range(lanes)]
-    return w.assemble(results, lanes)
+
+    def lane_by_lane(w: Writer, *vectors: Value) -> Value:
+        results = [w.call(name, [w.extract(x, at) for x in vectors], dtype) for at in range(lanes)]
+        return w.assemble(results, lanes)
+
+    return w.call_apart(f"{name}.v{lanes}", args, lane_by_lane)
+
+
+def patched(w: Writer, op: ir.Op, args: list[Value], value: Value, missed: Value) -> Value:
+    """`value`, with the C library's result for the rare arguments that an approximation missed."""
+    if not value.lanes:
+        return w.rarely(missed, value, lambda: _call_libm(w, op, args))
+    return w.rarely(
+        any_lane(w, missed), value, lambda: w.select(missed, _call_libm(w, op, args), value)
+    )
 
 
 def is_reducible(op: ir.Op) -> bool:

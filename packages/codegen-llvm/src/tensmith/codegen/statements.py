@@ -29,7 +29,7 @@ def _accumulation(target: tir.Load, value: Expr) -> tuple[ir.Op, Expr] | None:
 class FunctionEmitter:
     def __init__(self, declarations: dict[str, str], target: ir.Target) -> None:
         self._w = Writer(declarations)
-        self._x = Expressions(self._w)
+        self._x = Expressions(self._w, target)
         self._target = target
         self._allocations: dict[tir.Buffer, Value] = {}
 

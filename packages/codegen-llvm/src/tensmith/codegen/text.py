@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from tensmith import ir
-from tensmith.ir import DType
+from tensmith.ir import DType, narrow
 
-_FLOATS = {"float32": "float", "float64": "double"}
+_NAMED = {ir.FLOAT32: "float", ir.FLOAT64: "double", ir.BOOL: "i1", ir.HANDLE: "ptr"}
 
 
 def scalar_type(dtype: DType) -> str:
-    if dtype.is_float and dtype.name not in _FLOATS:
-        raise ir.UnsupportedError(f"{dtype} cannot be compiled yet; convert the model to float32")
-    named = {"float": _FLOATS.get(dtype.name), "bool": "i1", "handle": "ptr"}
-    return named.get(dtype.kind) or f"i{dtype.bits}"
+    """A narrow type is held as its bits, so that LLVM never calls a helper to convert one."""
+    return _NAMED.get(dtype) or f"i{8 * dtype.bytes}"
 
 
 def type_of(dtype: DType, lanes: int = 0) -> str:
@@ -27,7 +25,7 @@ def type_of(dtype: DType, lanes: int = 0) -> str:
 
 def mangle(dtype: DType, lanes: int) -> str:
     """How a type is spelled in the name of an overloaded intrinsic."""
-    element = f"f{dtype.bits}" if dtype.is_float else scalar_type(dtype)
+    element = f"f{dtype.bits}" if dtype.is_float and not dtype.is_narrow else scalar_type(dtype)
     return f"v{lanes}{element}" if lanes else element
 
 
@@ -47,7 +45,9 @@ class Value(NamedTuple):
 
 
 def literal(number: float, dtype: DType, lanes: int = 0) -> Value:
-    if dtype.is_float:
+    if dtype.is_narrow:
+        text = str(narrow.encoding(number, dtype))
+    elif dtype.is_float:
         text = "0x" + struct.pack(">d", number).hex().upper()
     elif dtype is ir.HANDLE:
         text = f"inttoptr (i64 {number} to ptr)"
@@ -135,6 +135,30 @@ class Writer:
     ) -> Value:
         callee = self.callee(name, type_of(dtype, lanes), [arg.type for arg in args])
         return self.define(f"call {flags}{callee}({', '.join(map(str, args))})", dtype, lanes)
+
+    def call_apart(self, name: str, args: list[Value], body: Callable[..., Value]) -> Value:
+        """Calls a function that is emitted once, as `body(writer, *parameters)`."""
+        if name not in self._declarations:
+            w = Writer(self._declarations)
+            parameters = [x._replace(name=w.fresh("%a")) for x in args]
+            w.effect(f"ret {body(w, *parameters)}")
+            head = (
+                f"define internal {args[0].type} @{name}({', '.join(map(str, parameters))}) #0 {{"
+            )
+            self._declarations[name] = "\n".join([head, *w.lines, "}"])
+        call = f"call {args[0].type} @{name}({', '.join(map(str, args))})"
+        return self.define(call, args[0].dtype, args[0].lanes)
+
+    def rarely(self, condition: Value, usual: Value, otherwise: Callable[[], Value]) -> Value:
+        """`usual`, unless the condition holds. The code of `otherwise` runs only if it does."""
+        before, rare, after = map(self.fresh, ("usual", "rare", "either"))
+        weights = '!prof !{!"branch_weights", i32 1, i32 10000}'
+        self.lines += [f"  br label %{before}", f"{before}:"]
+        self.lines += [f"  br {condition}, label %{rare}, label %{after}, {weights}", f"{rare}:"]
+        other = otherwise()
+        self.lines += [f"  br label %{after}", f"{after}:"]
+        choice = f"phi {usual.type} [{usual.name}, %{before}], [{other.name}, %{rare}]"
+        return self.define(choice, usual.dtype, usual.lanes)
 
     def intrinsic(self, name: str, *args: Value) -> Value:
         """Calls `llvm.NAME`, overloaded on and returning the type of its first argument."""

@@ -15,6 +15,7 @@ from tensmith.ir.dtype import (
     DTypeLike,
     as_dtype,
 )
+from tensmith.ir.elementary import copysign
 from tensmith.ir.errors import CompileError, Span, TypeCheckError, UnsupportedError
 from tensmith.ir.expr import Apply, Const, Dim, Expr, Operand, Sum, Symbol, Var, is_op
 from tensmith.ir.index import FALSE, TRUE, stride
@@ -114,6 +115,7 @@ __all__ = [
     "clamp",
     "conjuncts",
     "const",
+    "copysign",
     "equal",
     "estimate",
     "find",

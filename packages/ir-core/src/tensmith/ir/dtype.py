@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -35,13 +36,13 @@ class DType:
     @property
     def wide(self) -> DType:
         """The type in which arithmetic is done: the type itself, unless it is narrow."""
-        if self.is_float:
-            return FLOAT32 if self.bits < 32 else self
-        return as_dtype(f"{self.kind}8") if self.bits < 8 else self
+        if not self.is_narrow:
+            return self
+        return FLOAT32 if self.is_float else as_dtype(f"{self.kind}8")
 
     @property
     def is_narrow(self) -> bool:
-        return self.wide is not self
+        return self.bits < (32 if self.kind == "float" else 8)
 
     @property
     def is_float(self) -> bool:
@@ -52,16 +53,23 @@ class DType:
         return self.kind in ("int", "uint", "index")
 
     @property
-    def limits(self) -> tuple[float, float]:
-        """The least and the greatest value."""
-        if self.is_float:
-            if np.isinf(self.numpy.type(np.inf)):
-                return -np.inf, np.inf
-            info = ml_dtypes.finfo(self.numpy)
-            return float(info.min), float(info.max)
+    def info(self) -> Any:
+        """NumPy's `finfo` or `iinfo` of a type of numbers."""
+        describe: Callable[..., Any] = ml_dtypes.finfo if self.is_float else ml_dtypes.iinfo
+        return describe(self.numpy)
+
+    @property
+    def finite_limits(self) -> tuple[float, float]:
         if self.kind == "bool":
             return 0, 1
-        return ml_dtypes.iinfo(self.numpy).min, ml_dtypes.iinfo(self.numpy).max
+        number = float if self.is_float else int
+        return number(self.info.min), number(self.info.max)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The least and the greatest value."""
+        has_infinity = self.is_float and np.isinf(self.numpy.type(np.inf))
+        return (-np.inf, np.inf) if has_infinity else self.finite_limits
 
     def __repr__(self) -> str:
         return self.name

@@ -2,7 +2,8 @@
 
 An operator's NumPy function is its definition: constant folding and the evaluator call it, and
 generated code is tested against it. No operator traps. Integers wrap. Floats follow IEEE 754,
-except that a multiplication and an addition may be fused into one rounding.
+except that a multiplication and an addition may be fused into one rounding. An operator on a narrow
+type is the operator on its wide type, with the result cast back.
 """
 
 from __future__ import annotations
@@ -46,11 +47,17 @@ def _erf(x: Array) -> Array:
 
 
 def convert(x: Array, dtype: DType) -> Array:
-    """CAST: integers wrap; floats truncate towards zero and saturate, and NaN becomes 0."""
+    """CAST: integers wrap; floats truncate towards zero and saturate, and NaN becomes 0.
+
+    A float that a narrow integer cannot hold becomes 0 too, as in ml_dtypes.
+    """
     if x.dtype.kind in "biu" or not dtype.is_integer:
         return x.astype(dtype.numpy, copy=False)
-    lo, hi = (dtype.numpy.type(limit) for limit in dtype.limits)
     wide = np.nan_to_num(x.astype(np.float64))
+    if dtype.is_narrow:
+        fits = (wide > dtype.limits[0] - 1) & (wide < dtype.limits[1] + 1)
+        return np.where(fits, wide, 0).astype(dtype.wide.numpy).astype(dtype.numpy)
+    lo, hi = (dtype.numpy.type(limit) for limit in dtype.limits)
     return np.where(wide >= hi, hi, np.where(wide <= lo, lo, wide.astype(dtype.numpy)))
 
 
@@ -87,13 +94,15 @@ SQRT = Op("sqrt", _FLOATS, np.sqrt)
 FLOOR = Op("floor", _FLOATS, np.floor)
 CEIL = Op("ceil", _FLOATS, np.ceil)
 ROUND = Op("round", _FLOATS, np.rint)  # halves go to the even neighbour
-# Generated code approximates these four: see `elementary` for the error bounds.
+# Generated code approximates these: see `elementary` for the error bounds.
 EXP = Op("exp", _FLOATS, np.exp)
+EXPM1 = Op("expm1", _FLOATS, np.expm1)
 LOG = Op("log", _FLOATS, np.log)
 TANH = Op("tanh", _FLOATS, np.tanh)
 ERF = Op("erf", _FLOATS, _erf)
 SIN = Op("sin", _FLOATS, np.sin)
 COS = Op("cos", _FLOATS, np.cos)
+ATAN = Op("atan", _FLOATS, np.arctan)
 POW = Op("pow", _FLOATS, np.power)
 
 # select(condition, a, b): the branch that is not chosen reads no memory and fails no check.
@@ -104,3 +113,4 @@ CAST = Op("cast", _ORDERED, convert)
 BITCAST = Op("bitcast", (*_INTEGERS, "float"), lambda x, dtype: x.view(dtype.numpy))
 
 COMPARISONS = frozenset({LT, LE, EQ})
+TRANSCENDENTALS = frozenset({EXP, EXPM1, LOG, TANH, ERF, SIN, COS, ATAN, POW})

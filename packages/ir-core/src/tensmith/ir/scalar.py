@@ -25,7 +25,7 @@ def const(value: float | np.generic, dtype: DTypeLike) -> Const:
     if not isinstance(value, int | float | np.generic) or isinstance(value, str):
         raise TypeCheckError(f"expected a number or a scalar expression, not {value!r}")
     if dtype.is_float:
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             return Const.of(float(dtype.numpy.type(value)), dtype)
     number = value.item() if isinstance(value, np.generic) else value
     if dtype is not INDEX or not isinstance(number, int):
@@ -89,6 +89,9 @@ def apply(op: Op, *operands: Operand) -> Expr:
     args = _unify(op, operands)
     if args[0].dtype is INDEX:
         return _on_indices(op, *args)
+    if (narrow := args[0].dtype).is_narrow:
+        result = apply(op, *[cast(x, narrow.wide) if isinstance(x, Expr) else x for x in operands])
+        return result if op in ops.COMPARISONS else cast(result, narrow)
     dtype = BOOL if op in ops.COMPARISONS else args[0].dtype
     if isinstance(args[0], Const) and isinstance(args[-1], Const):
         with np.errstate(all="ignore"):
@@ -160,21 +163,27 @@ def cast(value: Operand, dtype: DTypeLike) -> Expr:
         return x
     if x.lo == x.hi:
         x = index.constant(int(x.lo))
-    if isinstance(x, Const):
+    if isinstance(x, Const) and (dtype is x.dtype.wide or not x.dtype.is_narrow):
         with np.errstate(all="ignore"):
             return const(ops.convert(_as_array(x), dtype)[0], dtype)
     if is_op(x, ops.CAST) and x.args[0].dtype is INDEX and x.dtype.numpy == INDEX.numpy:
         return cast(x.args[0], dtype)
+    if x.dtype.is_narrow and dtype is not x.dtype.wide:
+        return cast(cast(x, x.dtype.wide), dtype)
+    if is_op(x, ops.CAST) and x.args[0].dtype is dtype and x.dtype is dtype.wide:
+        return x.args[0]
     return Apply.of(ops.CAST, (x,), dtype)
 
 
 def bitcast(value: Expr, dtype: DTypeLike) -> Expr:
-    """The bits of `value`, read as another type of the same width."""
+    """The bits of `value`, read as another type that takes as many bytes."""
     dtype = as_dtype(dtype)
     if not {dtype.kind, value.dtype.kind}.issubset(ops.BITCAST.kinds):
         raise TypeCheckError(f"cannot bitcast {value.dtype} to {dtype}; cast it instead")
-    if dtype.bits != value.dtype.bits:
+    if dtype.bytes != value.dtype.bytes:
         raise TypeCheckError(f"cannot bitcast {value.dtype} to {dtype}: their widths differ")
+    if isinstance(value, Const) and not dtype.is_float and not dtype.is_narrow:
+        return const(_as_array(value).view(dtype.numpy)[0], dtype)
     return value if value.dtype is dtype else Apply.of(ops.BITCAST, (value,), dtype)
 
 

@@ -56,20 +56,34 @@ def _can_hold(dtype: np.dtype[Any], numbers: npt.NDArray[Any]) -> bool:
         return True
     if numbers.dtype.kind not in ("biuf" if _kind(dtype) == "f" else "biu"):
         return False
-    with np.errstate(over="ignore"):
-        narrowed = numbers.astype(dtype)
-    if _kind(dtype) == "f":
-        return np.array_equal(np.isfinite(narrowed), np.isfinite(numbers))
-    return np.array_equal(narrowed, numbers)
+    with np.errstate(all="ignore"):
+        narrowed = numbers.astype(dtype).astype(np.float64 if _kind(dtype) == "f" else dtype)
+        if _kind(dtype) != "f":
+            return np.array_equal(narrowed, numbers)
+        # The smallest types have no infinity or NaN to show an overflow by.
+        largest = np.array(np.inf).astype(dtype).astype(np.float64)
+    if np.isfinite(largest) and not (abs(numbers) <= largest).all():
+        return False
+    return all(np.array_equal(test(narrowed), test(numbers)) for test in (np.isnan, np.isinf))
 
 
 def _widens(given: np.dtype[Any], wanted: np.dtype[Any]) -> bool:
     kinds = _kind(given), _kind(wanted)
+    if _is_extension(wanted):  # NumPy calls some casts to these safe that are not
+        return given == wanted
     return (kinds[0] == kinds[1] or kinds == ("u", "i")) and np.can_cast(given, wanted, "safe")
 
 
+def _is_extension(dtype: np.dtype[Any]) -> bool:
+    """Whether the type is one that a library such as ml_dtypes adds to NumPy."""
+    return dtype.isbuiltin == 2
+
+
 def _kind(dtype: np.dtype[Any]) -> str:
-    return "f" if dtype.name == "bfloat16" else dtype.kind
+    """NumPy's letter for the kind of a type, which those of ml_dtypes do not give themselves."""
+    if not _is_extension(dtype):
+        return dtype.kind
+    return "f" if "float" in dtype.name else dtype.name[0] if "int" in dtype.name else dtype.kind
 
 
 def dimensions(specs: Sequence[TensorSpec], shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:

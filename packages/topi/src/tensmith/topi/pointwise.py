@@ -8,7 +8,7 @@ from typing import Any
 
 from tensmith import ir, te
 from tensmith.ir import DType, Expr, ops
-from tensmith.te import Tensor
+from tensmith.te import Tensor, maths
 from tensmith.topi.shapes import broadcast_read, broadcast_shapes
 
 Operator = Callable[..., Tensor]
@@ -40,7 +40,6 @@ subtract = _primitive(ops.SUB, "subtract")
 multiply = _primitive(ops.MUL, "multiply")
 divide = _primitive(ops.DIV, "divide")
 fmod = _primitive(ops.REM, "fmod")
-mod = _primitive(ops.MOD)
 negative = _primitive(ops.NEG, "negative")
 absolute = _primitive(ops.ABS, "absolute")
 minimum = _primitive(ops.MIN, "minimum")
@@ -65,7 +64,49 @@ tanh = _primitive(ops.TANH)
 erf = _primitive(ops.ERF)
 sin = _primitive(ops.SIN)
 cos = _primitive(ops.COS)
-power = _primitive(ops.POW, "power")
+atan = _primitive(ops.ATAN)
+expm1 = _primitive(ops.EXPM1)
+log1p = elementwise(maths.log1p)
+tan = elementwise(maths.tan)
+asin = elementwise(maths.asin)
+acos = elementwise(maths.acos)
+sinh = elementwise(maths.sinh)
+cosh = elementwise(maths.cosh)
+asinh = elementwise(maths.asinh)
+acosh = elementwise(maths.acosh)
+atanh = elementwise(maths.atanh)
+
+_EXPONENT_BITS = 7
+
+
+@elementwise
+def mod(a: Expr, b: Expr) -> Expr:
+    """The remainder that has the sign of the divisor."""
+    if not a.dtype.is_float:
+        return a % b
+    rest = te.fmod(a, b)
+    overshot = ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
+    return ir.copysign(ir.select(overshot, rest + b, rest), b)
+
+
+@elementwise
+def power(x: Expr, y: Expr) -> Expr:
+    """The result has the type of `x`. It is rounded towards zero if that is an integer.
+
+    Between integers it is exact wherever it fits, and wraps for exponents under 128.
+    """
+    if x.dtype is y.dtype and x.dtype.is_float:
+        return te.power(x, y)
+    if x.dtype.is_float or y.dtype.is_float:
+        return te.power(x.astype(ir.FLOAT64), y.astype(ir.FLOAT64)).astype(x.dtype)
+    # Beyond those exponents only 0, 1 and -1 have powers that fit, and parity decides them.
+    most = (1 << _EXPONENT_BITS) - 1
+    bits = ir.select((y >= 0) & (y <= most), y, y & 1 | most - 1).astype(x.dtype)
+    total, square = ir.as_expr(1, x.dtype), x
+    for bit in range(_EXPONENT_BITS):
+        total *= ir.select(ir.equal(bits & 1 << bit, 0), 1, square)
+        square *= square
+    return ir.select((y >= 0) | ir.equal(abs(x), 1), total, 0)
 
 
 @elementwise
@@ -133,3 +174,43 @@ def gelu(x: Expr, *, approximate: bool = False) -> Expr:
     else:
         step = te.erf(x * math.sqrt(0.5))
     return x * (0.5 * step + 0.5)
+
+
+@elementwise
+def elu(x: Expr, *, alpha: float = 1.0, width: float = 1.0) -> Expr:
+    """Below zero, `alpha * (exp(x / width) - 1)`."""
+    return ir.select(x < 0, alpha * maths.expm1(x / width), x)
+
+
+@elementwise
+def softplus(x: Expr) -> Expr:
+    return ir.maximum(x, 0) + maths.log1p(te.exp(-abs(x)))
+
+
+@elementwise
+def softsign(x: Expr) -> Expr:
+    return x / (1 + abs(x))
+
+
+@elementwise
+def mish(x: Expr) -> Expr:
+    """`x * tanh(softplus(x))`, in which the logarithm cancels. From 20 on, the factor is 1."""
+    growth = te.exp(ir.minimum(x, 20))
+    rise = growth * (growth + 2)
+    return x * (rise / (rise + 2))
+
+
+@elementwise
+def thresholded_relu(x: Expr, *, threshold: float) -> Expr:
+    return ir.select(x > threshold, x, 0)
+
+
+@elementwise
+def shrink(x: Expr, *, threshold: float, bias: float = 0.0) -> Expr:
+    """0 up to `threshold` in size, and beyond it `x`, moved towards 0 by `bias`."""
+    real = x if x.dtype.is_float else x.astype(ir.FLOAT64)
+    below, above = (real + bias).astype(x.dtype), (real - bias).astype(x.dtype)
+    if not x.dtype.is_float and bias % 1 == 0:  # float64 does not hold every integer
+        whole = ir.const(bias, ir.FLOAT64).astype(ir.INT64).astype(x.dtype)
+        below, above = x + whole, x - whole
+    return ir.select(real < -threshold, below, ir.select(real > threshold, above, 0))

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import onnx
 from tensmith import ir
+from tensmith.frontends.onnx.tensors import type_name
 from tensmith.graph import Value
-
-_ONNX_NAMES = {"float32": "float", "float64": "double"}
 
 
 class _Input(NamedTuple):
@@ -44,7 +43,7 @@ def check(node: onnx.NodeProto, opset: int, inputs: Sequence[Value | None]) -> N
         if value is None:
             if not formal.is_optional:
                 raise ir.CompileError(f"the node is not valid ONNX: input {at} is left out")
-        elif f"tensor({_ONNX_NAMES.get(value.dtype.name, value.dtype)})" not in formal.types:
+        elif type_name(value.dtype) not in formal.types:
             raise ir.TypeCheckError(
                 f"its input {formal.name} cannot be {value.dtype} in opset {opset}"
             )
@@ -52,6 +51,12 @@ def check(node: onnx.NodeProto, opset: int, inputs: Sequence[Value | None]) -> N
             raise ir.TypeCheckError(
                 f"its inputs must have one element type, not {first} and {value.dtype}"
             )
+
+
+def check_result(op_type: str, opset: int, dtype: ir.DType) -> None:
+    """For an operator whose attributes choose the element type of its result."""
+    if type_name(dtype) not in onnx.defs.get_schema(op_type, opset).outputs[0].types:
+        raise ir.TypeCheckError(f"its result cannot be {dtype} in opset {opset}")
 
 
 def _structural_fault(node: onnx.NodeProto, opset: int) -> str | None:

@@ -8,19 +8,19 @@ import onnx
 from onnx import TensorProto
 from tensmith import ir
 
-_COMPILED = (
-    "BOOL",
-    "FLOAT",
-    "DOUBLE",
-    *(f"{u}INT{bits}" for u in ("", "U") for bits in (8, 16, 32, 64)),
-)
+_REFUSED = ("UNDEFINED", "STRING", "COMPLEX64", "COMPLEX128")
 _NAMES = {code: name for name, code in TensorProto.DataType.items()}
 
 
 def element_type(code: int) -> ir.DType:
-    if (name := _NAMES.get(code, str(code))) not in _COMPILED:
+    if (name := _NAMES.get(code, str(code))) in _REFUSED or code not in _NAMES:
         raise ir.UnsupportedError(f"the element type {name.lower()}")
     return ir.as_dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+
+
+def type_name(dtype: ir.DType) -> str:
+    """How an operator's schema spells the type of a tensor."""
+    return f"tensor({_NAMES[onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)].lower()})"
 
 
 def array(tensor: TensorProto) -> ir.Array:

@@ -6,32 +6,42 @@ import functools
 
 import numpy as np
 
-from tensmith import ir, topi
+from tensmith import topi
 from tensmith.frontends.onnx.converter import Context, converts, one_of
-from tensmith.frontends.onnx.tensors import element_type
+from tensmith.frontends.onnx.operators import casts, quantization  # noqa: F401
 from tensmith.graph import Operator, Value
 
 _LARGEST_EXPANDED_POWER = 8
 
 _DIRECT: dict[str, Operator] = {
     "Abs": topi.absolute,
+    "Acos": topi.acos,
+    "Acosh": topi.acosh,
     "Add": topi.add,
     "And": topi.bitwise_and,
+    "Asin": topi.asin,
+    "Asinh": topi.asinh,
+    "Atan": topi.atan,
+    "Atanh": topi.atanh,
     "BitwiseAnd": topi.bitwise_and,
     "BitwiseNot": topi.bitwise_not,
     "BitwiseOr": topi.bitwise_or,
     "BitwiseXor": topi.bitwise_xor,
     "Ceil": topi.ceil,
     "Cos": topi.cos,
+    "Cosh": topi.cosh,
     "Div": topi.divide,
     "Equal": topi.equal,
     "Erf": topi.erf,
     "Exp": topi.exp,
+    "Expm1": topi.expm1,
     "Floor": topi.floor,
     "IsNaN": topi.is_nan,
     "Less": topi.less,
     "LessOrEqual": topi.less_equal,
     "Log": topi.log,
+    "Log1p": topi.log1p,
+    "Mish": topi.mish,
     "Mul": topi.multiply,
     "Neg": topi.negative,
     "Not": topi.bitwise_not,
@@ -42,8 +52,12 @@ _DIRECT: dict[str, Operator] = {
     "Sigmoid": topi.sigmoid,
     "Sign": topi.sign,
     "Sin": topi.sin,
+    "Sinh": topi.sinh,
+    "Softplus": topi.softplus,
+    "Softsign": topi.softsign,
     "Sqrt": topi.sqrt,
     "Sub": topi.subtract,
+    "Tan": topi.tan,
     "Tanh": topi.tanh,
     "Where": topi.where,
     "Xor": topi.bitwise_xor,
@@ -76,29 +90,14 @@ def mean(c: Context, *inputs: Value) -> Value:
     return c(topi.divide, _folded(topi.add, c, *inputs), len(inputs))
 
 
-@converts("Identity")
+@converts("Identity")  # EXACT
 def identity(c: Context, x: Value) -> Value:
     return x
 
 
-@converts("Cast")
-def cast(c: Context, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    """`saturate` and `round_mode` concern only the 8-bit floats."""
-    return c.cast(x, element_type(to))
-
-
-@converts("CastLike")
-def cast_like(
-    c: Context, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up"
-) -> Value:
-    return c.cast(x, like.dtype)
-
-
 @converts("Mod")
 def mod(c: Context, a: Value, b: Value, *, fmod: int = 0) -> Value:
-    if a.dtype.is_float and not fmod:
-        raise ir.UnsupportedError("Mod of floats with fmod=0")
-    return c(topi.fmod if fmod else topi.mod, a, b)
+    return c(topi.fmod if one_of(fmod, "Mod with fmod", 0, 1) else topi.mod, a, b)
 
 
 @converts("BitShift")
@@ -113,11 +112,9 @@ def power(c: Context, x: Value, y: Value) -> Value:
         exponent = y.data.item()
         if exponent in range(1, _LARGEST_EXPANDED_POWER + 1 if x.dtype.is_float else 64):
             return c(topi.integer_power, x, exponent=int(exponent))
-    if x.dtype is y.dtype and x.dtype.is_float:
-        return c(topi.power, x, y)
-    if x.dtype is ir.INT64 and not y.dtype.is_float:
-        raise ir.UnsupportedError("Pow of int64 with an exponent that is not a small constant")
-    return c.cast(c(topi.power, c.cast(x, ir.FLOAT64), c.cast(y, ir.FLOAT64)), x.dtype)
+        if x.dtype.is_float and abs(exponent) <= 2**24 and float(np.float32(exponent)) == exponent:
+            y = c.cast(y, x.dtype)
+    return c(topi.power, x, y)
 
 
 @converts("Clip")
@@ -155,6 +152,33 @@ def leaky_relu(c: Context, x: Value, *, alpha: float = 0.01) -> Value:
 @converts("PRelu")
 def parametric_relu(c: Context, x: Value, slope: Value) -> Value:
     return c.onto(topi.leaky_relu, x, slope)
+
+
+@converts("Elu")
+def elu(c: Context, x: Value, *, alpha: float = 1.0) -> Value:
+    return c(topi.elu, x, alpha=alpha)
+
+
+@converts("Celu")
+def celu(c: Context, x: Value, *, alpha: float = 1.0) -> Value:
+    return c(topi.elu, x, alpha=alpha, width=alpha)
+
+
+@converts("Selu")
+def selu(
+    c: Context, x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+) -> Value:
+    return c(topi.multiply, c(topi.elu, x, alpha=alpha), gamma)
+
+
+@converts("ThresholdedRelu")
+def thresholded_relu(c: Context, x: Value, *, alpha: float = 1.0) -> Value:
+    return c(topi.thresholded_relu, x, threshold=alpha)
+
+
+@converts("Shrink")
+def shrink(c: Context, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    return c(topi.shrink, x, threshold=lambd, bias=bias)
 
 
 @converts("HardSigmoid")
