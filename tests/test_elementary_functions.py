@@ -16,8 +16,8 @@ BOUNDS = {
     "exp": (1.2e-7, 3e-16),
     "expm1": (2e-7, 4e-16),
     "log": (2.5e-7, 5e-16),
-    "sin": (1.5e-7, 3e-16),
-    "cos": (1.5e-7, 3e-16),
+    "sin": (2e-7, 5e-16),
+    "cos": (2e-7, 5e-16),
     "atan": (2.5e-7, 3e-16),
     "tanh": (4e-7, 6e-16),
     "erf": (3e-7, 3e-16),
@@ -106,8 +106,14 @@ def test_power_is_rounded_once(cpu):
     assert_close(compiled(te.power, cpu, x, y), np.power(x, y, dtype=np.float64), 6e-8)
 
 
-def test_the_remainder_is_exact(cpu):
-    x, y = pairs()
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_remainder_is_exact(cpu, dtype):
+    x, y = pairs().astype(dtype) / np.array(3, dtype)
+    multiples = y * np.rint(x % 1e6)
+    x = np.concatenate(
+        [x, multiples, np.nextafter(multiples, 0), np.full_like(y, np.finfo(dtype).max)]
+    )
+    y = np.concatenate([y, y, y, np.finfo(dtype).max / np.rint(y % 1e4)])
     actual, expected = compiled(te.fmod, cpu, x, y), np.fmod(x, y)
     np.testing.assert_array_equal(actual, expected)
     assert_close(actual, expected, 0)

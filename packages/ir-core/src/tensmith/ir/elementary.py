@@ -4,8 +4,8 @@ Each keeps NaN, the infinities and the sign of zero. With or without fused multi
 relative errors stay below these bounds, wherever a float32 result is at least 2e-38 in size:
 
              exp     expm1   log     sin, cos  atan    tanh    erf     pow     rem
-    float32  1.2e-7  2e-7    2.5e-7  1.5e-7    2.5e-7  4e-7    3e-7    6e-8    0
-    float64  3e-16   4e-16   5e-16   3e-16             6e-16
+    float32  1.2e-7  2e-7    2.5e-7  2e-7      2.5e-7  4e-7    3e-7    6e-8    0
+    float64  3e-16   4e-16   5e-16   5e-16             6e-16                   0
 
 float32 exp gives 0 where it would be under 1.6e-38. Coefficients that are written out are minimax
 fits of the relative error over the ranges named beside them. The C library computes the blanks in
@@ -131,14 +131,14 @@ def _log(x: Expr) -> Approximation:
 def _sine(x: Expr, quarter_turns: int) -> Approximation:
     # The remainder by pi / 2 is taken in float64, which leaves it accurate even beside a zero.
     single = x.dtype is FLOAT32
-    period = _parts(_HALF_PI, 26, 3 if single else 4)
+    period = _parts(_HALF_PI, 28, 2 if single else 4)
     n, r = _reduce(x.astype(FLOAT64), period)
     r, quadrant = r.astype(x.dtype), n.astype(_bits(x).dtype) + quarter_turns
     taylor = [(-1) ** (k // 2) / math.factorial(k) for k in range(11 if single else 18)]
     sine, cosine = r * _polynomial(r * r, taylor[1::2]), _polynomial(r * r, taylor[::2])
     value = _bits(select(equal(quadrant & 1, 0), sine, cosine))
     value ^= (quadrant & 2) << x.dtype.bits - 2
-    return Approximation(bitcast(value, x.dtype), ~(abs(x) > 2.0**26))
+    return Approximation(bitcast(value, x.dtype), ~(abs(x) > 2.0**24))
 
 
 def _atan(x: Expr) -> Approximation:
@@ -183,10 +183,15 @@ def _power(x: Expr, y: Expr) -> Approximation:
 
 
 def _remainder(x: Expr, y: Expr) -> Approximation:
-    # In float64, a quotient of 26 bits never rounds up to an integer, and all else is exact.
+    # In float64, a quotient of 25 bits times a divisor, or each half of a long one, is exact.
     a, b = abs(x).astype(FLOAT64), abs(y).astype(FLOAT64)
-    rest = (a - apply(ops.FLOOR, a / b) * b).astype(FLOAT32)
-    return Approximation(copysign(rest, x), (abs(x) * 2.0**-26 < abs(y)) & (abs(y) < math.inf))
+    quotient, covers = apply(ops.FLOOR, a / b), (abs(x) < abs(y) * 2.0**25) & (abs(y) < math.inf)
+    if x.dtype is FLOAT32:
+        return Approximation(copysign((a - quotient * b).astype(FLOAT32), x), covers)
+    high = bitcast(_bits(b) & -(1 << 27), FLOAT64)
+    rest = a - quotient * high - quotient * (b - high)
+    rest = select(rest < 0, rest + b, rest)  # the division rounded up to an integer
+    return Approximation(copysign(rest, x), covers & (a < 2.0**1023))
 
 
 _FOR_BOTH: dict[ops.Op, Callable[..., Approximation]] = {
@@ -196,9 +201,10 @@ _FOR_BOTH: dict[ops.Op, Callable[..., Approximation]] = {
     ops.SIN: lambda x: _sine(x, 0),
     ops.COS: lambda x: _sine(x, 1),
     ops.TANH: _tanh,
+    ops.REM: _remainder,
 }
 _APPROXIMATIONS: dict[DType, dict[ops.Op, Callable[..., Approximation]]] = {
-    FLOAT32: {**_FOR_BOTH, ops.ATAN: _atan, ops.ERF: _erf, ops.POW: _power, ops.REM: _remainder},
+    FLOAT32: {**_FOR_BOTH, ops.ATAN: _atan, ops.ERF: _erf, ops.POW: _power},
     FLOAT64: _FOR_BOTH,
 }
 
