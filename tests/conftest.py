@@ -16,10 +16,13 @@ def cpu(request):
     return "x86-64"
 
 
-def node_model(op, inputs, *, opset=29, outputs=1, constant=False, symbolic=False, **attributes):
+def node_model(op, inputs, *, opset=29, outputs=1, constants=(), symbolic=False, **attributes):
     """A model of one node, and what to feed it. An input that is None is left out."""
     names = ["" if x is None else f"x{at}" for at, x in enumerate(inputs)]
     given = {name: np.asarray(x) for name, x in zip(names, inputs, strict=True) if name}
+    weights = [
+        numpy_helper.from_array(given.pop(names[at]), names[at]) for at in constants if names[at]
+    ]
     infos = [
         helper.make_tensor_value_info(
             name,
@@ -32,12 +35,12 @@ def node_model(op, inputs, *, opset=29, outputs=1, constant=False, symbolic=Fals
     graph = helper.make_graph(
         [helper.make_node(op, names, results, **attributes)],
         op,
-        [] if constant else infos,
+        infos,
         [helper.make_empty_tensor_value_info(name) for name in results],
-        [numpy_helper.from_array(x, name) for name, x in given.items() if constant],
+        weights,
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
-    return model, {} if constant else given
+    return model, given
 
 
 @pytest.fixture
@@ -46,8 +49,8 @@ def run_node():
 
     def run(op, *inputs, **options):
         runs = []
-        for how in ({}, {"symbolic": True}, {"constant": True}):
-            model, feed = node_model(op, inputs, **how, **options)
+        for how in ({}, {"symbolic": True}, {"constants": range(len(inputs))}):
+            model, feed = node_model(op, inputs, **options | how)
             runs.append(compiler.compile(model, threads=1).run(feed))
         for first, *others in zip(*runs, strict=True):
             for other in others:

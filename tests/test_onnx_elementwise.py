@@ -72,6 +72,15 @@ def test_powers_of_integers_are_exact(run_node, base, exponent):
     assert run_node("Pow", x, y).tolist() == [0, 0, 1, 1, 1, -1]
 
 
+@pytest.mark.parametrize("exponent", [0.5, -0.5, 3, -1, -2, 0, 1.5, -20])
+def test_constant_exponents_keep_the_special_values(run_node, exponent):
+    x = np.float32(REALS)
+    expected = np.power(x, np.full(x.shape, exponent, np.float64)).astype(np.float32)
+    actual = run_node("Pow", x, np.float64(exponent), constants=[1])
+    np.testing.assert_allclose(actual, expected, 3e-7, 2e-38, strict=True)
+    assert (np.signbit(actual) == np.signbit(expected))[expected == 0].all()
+
+
 def test_powers_of_mixed_types(run_node):
     odd = np.array([2**24 + 1])
     assert run_node("Pow", np.float32([-1, 1]), odd).tolist() == [-1, 1]

@@ -125,6 +125,12 @@ def integer_power(x: Expr, *, exponent: int) -> Expr:
 
 
 @elementwise
+def half_power(x: Expr) -> Expr:
+    """`x` to the power 0.5, which differs from its square root at -0 and at minus infinity."""
+    return ir.select(ir.equal(x, -math.inf), math.inf, te.sqrt(x + 0))
+
+
+@elementwise
 def reciprocal(x: Expr) -> Expr:
     return 1 / x
 
