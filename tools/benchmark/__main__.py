@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option, Typer
 
 from benchmark import contests, zoo
 from benchmark.contests import Settings
+from benchmark.operators import against_onnx_runtime
 from benchmark.report import Report
 from tensmith.cli.errors import reporting_errors
 
@@ -70,6 +71,22 @@ def symbolic(
 ) -> None:
     """Time one symbolic build of MiniLM against its static builds."""
     _publish(contests.symbolic_against_static(Settings(threads, target), rounds), json, markdown)
+
+
+@app.command()
+def operators(
+    names: Annotated[
+        list[str] | None, Argument(help="Parts of names of families or cases.")
+    ] = None,
+    threads: Threads = 2,
+    target: Target = "native",
+    quick: Annotated[bool, Option("--quick", help="Take two turns each, not seven.")] = False,
+    json: Json = None,
+    markdown: Markdown = None,
+) -> None:
+    """Time operators alone beside ONNX Runtime, by default all."""
+    report = against_onnx_runtime(names or [""], Settings(threads, target), 2 if quick else 7)
+    _publish(report, json, markdown)
 
 
 @app.command()

@@ -33,12 +33,12 @@ def against_peers(
     names: Sequence[str], settings: Settings, rounds: int, *, peers_only: bool = False
 ) -> Report:
     """Tensmith beside ONNX Runtime and OpenVINO, with every input shape pinned."""
-    report = _new_report(settings)
+    report = new_report(settings)
     latency = report.table("Latency (ms)")
     startup = report.table("Load and first inference (ms)")
     memory = report.table("Peak memory (MB)")
     for name in names:
-        with _attempt(report, name), tempfile.TemporaryDirectory() as scratch:
+        with attempt(report, name), tempfile.TemporaryDirectory() as scratch:
             source, inputs = zoo.onnx_file(name), zoo.CASES[name].inputs()
             peers: dict[str, Engine] = {
                 "onnxruntime": OnnxRuntime(source, settings.threads),
@@ -65,10 +65,10 @@ def against_peers(
 
 def against_torch_compile(names: Sequence[str], settings: Settings) -> Report:
     """The time to a first answer with nothing cached, beside `torch.compile`'s."""
-    report = _new_report(settings)
+    report = new_report(settings)
     table = report.table("Cold compile and first inference (s)")
     for name in names:
-        with _attempt(report, name):
+        with attempt(report, name):
             ours, outputs = cold.run(
                 cold.tensmith_first_answer, name, settings.target, settings.threads
             )
@@ -84,16 +84,16 @@ def against_torch_compile(names: Sequence[str], settings: Settings) -> Report:
 
 def symbolic_against_static(settings: Settings, rounds: int) -> Report:
     """MiniLM compiled once for any batch and length, beside a build for each size."""
-    report = _new_report(settings)
+    report = new_report(settings)
     table = report.table("MiniLM by batch and length (ms)")
     source = zoo.onnx_file("minilm_s16")
-    with _attempt(report, "symbolic minilm"), tempfile.TemporaryDirectory() as scratch:
+    with attempt(report, "symbolic minilm"), tempfile.TemporaryDirectory() as scratch:
         shapes = dict.fromkeys(zoo.minilm(1, 1).inputs(), ("batch", "length"))
         symbolic, _ = _build(source, shapes, settings, Path(scratch))
         peer = OnnxRuntime(source, settings.threads)
         for batch, length in _MINILM_SIZES:
             name, inputs = f"{batch}x{length}", zoo.minilm(batch, length).inputs()
-            with _attempt(report, name), tempfile.TemporaryDirectory() as folder:
+            with attempt(report, name), tempfile.TemporaryDirectory() as folder:
                 static, _ = _build(source, cold.shapes_of(inputs), settings, Path(folder))
                 engines = {"symbolic": symbolic, "static": static, "onnxruntime": peer}
                 results = race(engines, inputs, rounds)
@@ -105,7 +105,7 @@ def symbolic_against_static(settings: Settings, rounds: int) -> Report:
     return report
 
 
-def _new_report(settings: Settings) -> Report:
+def new_report(settings: Settings) -> Report:
     return Report(machine() | asdict(settings))
 
 
@@ -125,7 +125,7 @@ def _check(outputs: Outputs, reference: Outputs, settings: Settings) -> float:
 
 
 @contextmanager
-def _attempt(report: Report, name: str) -> Iterator[None]:
+def attempt(report: Report, name: str) -> Iterator[None]:
     """Records a failure, so that one broken model does not cost the results of the others."""
     stderr.print(f"measuring {name}")
     try:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from tensmith import ir, tir
 from tensmith.compiler.plugins import Backend
-from tensmith.compiler.program import Program, Step
+from tensmith.compiler.steps import Launch, Program
 from tensmith.graph import Value
-from tensmith.ir import Dim, Expr
+from tensmith.ir import Dim, Expr, Symbol
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -20,6 +20,8 @@ class Kernel:
     scheduled: tir.Function
     workspace: tuple[Dim, Dim]
     """The bytes that all threads share, and those for each."""
+    symbols: tuple[Symbol, ...]
+    """Those that `scheduled` takes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +39,7 @@ class Packed:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    step: Step
+    step: Launch
     kernel: Kernel
     tensors: tuple[Value | Packed, ...]
     sizes: tuple[Expr, ...]
@@ -64,29 +66,37 @@ def schedule(
 ) -> ScheduledProgram:
     """A function that is not `trusted` gets a check on each access that may be out of bounds."""
     kernels: dict[str, Kernel] = {}
-    calls = []
-    for step in ir.tracked("Scheduling", program.steps):
-        if (key := ir.structural_hash(step.function)) not in kernels:
-            function = step.function if trusted else tir.check_bounds(step.function)
+    renamings: dict[int, tuple[Kernel, ir.Substitution]] = {}
+
+    def kernel_for(original: tir.Function) -> Kernel:
+        if (key := ir.structural_hash(original)) not in kernels:
+            function = original if trusted else tir.check_bounds(original)
             if any(isinstance(stmt, tir.Block) for stmt in tir.statements(function.body)):
                 function = backend.schedule(function, target)
             tir.verify(function)
             function = dataclasses.replace(function, name=f"kernel_{ir.structural_hash(function)}")
-            kernels[key] = Kernel(step.function, function, backend.workspace(function))
-        calls.append(_bind(step, kernels[key]))
+            symbols = tuple(tir.symbols(function))
+            kernels[key] = Kernel(original, function, backend.workspace(function), symbols)
+        return kernels[key]
+
+    calls = []
+    for step in ir.tracked("Scheduling", program.launches):
+        if id(step.function) not in renamings:
+            kernel = kernel_for(step.function)
+            pairs = zip(tir.symbols(kernel.original), tir.symbols(step.function), strict=True)
+            renamings[id(step.function)] = kernel, ir.Substitution(dict(pairs))
+        calls.append(_bind(step, *renamings[id(step.function)]))
     return ScheduledProgram(program, tuple(calls))
 
 
-def _bind(step: Step, kernel: Kernel) -> Call:
+def _bind(step: Launch, kernel: Kernel, rename: ir.Substitution) -> Call:
     tensors = dict(zip(kernel.original.buffers, step.tensors, strict=True))
     sources = tuple(x if x.data is not None else None for x in step.tensors)
-    ours, theirs = tir.symbols(kernel.original), tir.symbols(step.function)
-    rename = ir.Substitution(dict(zip(ours, theirs, strict=True)))
     shared, private = (rename(ir.as_expr(size)) for size in kernel.workspace)
     return Call(
         step,
         kernel,
         tuple(tensors.get(x) or Packed(kernel, x, sources) for x in kernel.scheduled.buffers),
-        tuple(map(rename, tir.symbols(kernel.scheduled))),
+        tuple(map(rename, kernel.symbols)),
         (shared, private),
     )

@@ -12,6 +12,7 @@ from tensmith.compiler.cache import ObjectCache
 from tensmith.compiler.host import Host
 from tensmith.compiler.plugins import backend_for, resolve_target
 from tensmith.compiler.sources import import_graph
+from tensmith.compiler.steps import Program
 
 ShapeOverrides = Mapping[str, Iterable[int | str]]
 TargetLike = ir.Target | str | Mapping[str, Any]
@@ -39,14 +40,14 @@ class Pipeline:
 
     @functools.cached_property
     def optimized(self) -> graph.Graph:
-        return ir.run_passes(graph.PIPELINE, self.imported, ir.PassContext(self.target))
+        return graph.optimize(self.imported, ir.PassContext(self.target))
 
     @functools.cached_property
     def fused(self) -> graph.FusedGraph:
         return ir.timed("fuse", functools.partial(graph.fuse, self.optimized))
 
     @functools.cached_property
-    def loops(self) -> program.Program:
+    def loops(self) -> Program:
         if isinstance(self.source, tir.Function):
             return program.from_function(self.source)
         return ir.timed("define_loops", functools.partial(program.from_graph, self.fused))
@@ -66,7 +67,7 @@ class Pipeline:
             )
         if STAGES.index(stage) <= STAGES.index("scheduled"):
             return str(getattr(self, stage))
-        host = Host(self.scheduled, weights.lay_out(self.scheduled.calls)[0])
+        host = Host(self.scheduled, weights.lay_out(self.scheduled)[0])
         modules = [
             *map(self.backend.lower_kernel, self.scheduled.functions),
             self.backend.lower_host(host.functions),
@@ -79,26 +80,24 @@ class Pipeline:
         return "\n\n".join(map(str, modules))
 
     def artifact(self) -> runtime.Artifact:
-        calls = self.scheduled.calls
-        offsets, size = weights.lay_out(calls)
+        offsets, size = weights.lay_out(self.scheduled)
         host = Host(self.scheduled, offsets)
         support, *objects = ir.timed("generate_code", lambda: self._objects(host))
         return runtime.Artifact(
             target=self.target.name,
             triple=self.target.triple,
             features=self.target.features,
-            inputs=host.inputs,
-            outputs=host.outputs,
-            kernels=tuple(
-                runtime.KernelInfo(
-                    call.step.function.name, tuple(span.name for span in call.step.spans)
-                )
-                for call in calls
-            ),
+            inputs=host.interface.inputs,
+            outputs=host.interface.outputs,
+            kernels=tuple(host.kernels),
             failures=tuple(host.failures),
             support=support,
             objects=tuple(objects),
             weights=ir.timed("pack_weights", lambda: weights.pack(offsets, size)),
+            late_outputs=host.interface.late_outputs,
+            slots=host.slots,
+            draws=host.interface.draws,
+            ports=host.interface.ports,
         )
 
     def _objects(self, host: Host) -> list[bytes]:

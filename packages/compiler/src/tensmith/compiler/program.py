@@ -1,90 +1,145 @@
-"""A model as a list of calls to loop-IR functions, whatever it was written as."""
+"""Making the steps of a program, from a fused graph or from a loop-IR function."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from tensmith import graph, ir, te, tir
-from tensmith.graph import FusedGraph, Kernel, Value
-from tensmith.ir import Dim, Guard, Span
-
-
-@dataclass(frozen=True, slots=True)
-class Step:
-    """One call. `tensors` has the value for each of the function's parameters."""
-
-    function: tir.Function
-    tensors: tuple[Value, ...]
-    spans: tuple[Span, ...]
-    failure: str
-    """What it means if one of the function's checks fails."""
-
-    @property
-    def flops(self) -> Dim:
-        """The arithmetic that the function's blocks ask for, counting one for a plain element."""
-        total: Dim = 0
-        for block in tir.statements(self.function.body):
-            if isinstance(block, tir.Block) and block.value.dtype.is_float:
-                totals = ir.find(tir.Reduce, block.value)
-                known = all(x.scope == "constant" for x in tir.buffers(block.value))
-                if totals and not known:
-                    per_term = 1 + ir.is_op(totals[0].term, ir.ops.MUL)
-                    taps = ir.product(map(tir.extent, totals[0].axes))
-                    total += block.buffer.type.size * taps * per_term
-                elif not known and not isinstance(block.value, tir.Load):
-                    total += block.buffer.type.size
-        return total
-
-
-@dataclass(frozen=True, slots=True, repr=False)
-class Program:
-    """An output has a name, a type, and a tensor of its own that some step writes."""
-
-    inputs: tuple[Value, ...]
-    outputs: tuple[tuple[str, ir.TensorType, Value], ...]
-    steps: tuple[Step, ...]
-    guards: tuple[Guard, ...]
-
-    def __repr__(self) -> str:
-        distinct = {ir.structural_hash(step.function): step.function for step in self.steps}
-        return "\n\n".join(map(str, distinct.values()))
-
-
-def _step(kernel: Kernel, functions: dict[Hashable, tir.Function]) -> Step:
-    if (recipe := kernel.recipe) not in functions:
-        functions[recipe] = kernel.function()
-    culprits = " or ".join(dict.fromkeys(str(node.span) for node in kernel.checked_nodes()))
-    return Step(
-        functions[recipe],
-        (*kernel.arguments, kernel.result),
-        tuple(dict.fromkeys(node.span for node in kernel.nodes)),
-        f"an index is out of range in {culprits}" if culprits else "",
-    )
+from tensmith.compiler.steps import (
+    Choose,
+    Define,
+    Launch,
+    Output,
+    Program,
+    Repeat,
+    Step,
+    Transfer,
+)
+from tensmith.graph import FusedGraph, Kernel, Statement, Value
+from tensmith.ir import Guard, Span
 
 
 def from_graph(fused: FusedGraph) -> Program:
-    kernels, outputs = list(fused.kernels), []
-    unclaimed = {kernel.result for kernel in kernels}
-    for name, value in fused.graph.outputs:
-        tensor = graph.storage(value)
-        if tensor not in unclaimed:  # an input, a constant, or another output
-            source, tensor = tensor, Value(tensor.type, Span(name), te.copy, (tensor,))
-            kernels.append(Kernel((tensor,), (source,)))
-        unclaimed.discard(tensor)
-        outputs.append((name, value.type, tensor))
-    functions: dict[Hashable, tir.Function] = {}
-    steps = [
-        _step(kernel, functions)
-        for kernel in ir.tracked("Lowering", kernels)
-        if kernel.result.type.size != 0
-    ]
-    guards = [
-        Guard(test, f"at {span}, {guard.message}")
-        for test, (guard, span) in fused.graph.guards.items()
-    ]
-    return Program(fused.graph.inputs, tuple(outputs), tuple(steps), tuple(guards))
+    lowering, model = _Lowering(), fused.graph
+    steps = [*lowering.region(fused)]
+    late = {graph.RUN, graph.ENTROPY}
+    for statement in model.statements:
+        values = statement.values if isinstance(statement, graph.Measure) else ()
+        if not values or any(late & value.free for value in values):
+            late.update(statement.symbols)
+    late.update(_inner_symbols(model))
+
+    def is_early(value: Value) -> bool:
+        return late.isdisjoint(ir.symbols(value.shape))
+
+    outputs, unclaimed = [], {k.result for k in fused.kernels if is_early(k.result)}
+    for name, value in model.outputs:
+        tensor = lowering.place(value)
+        if is_early(value):
+            if tensor not in unclaimed:  # an input, a constant, or another output
+                tensor = Value(value.type, Span(name), te.copy, (value,))
+                steps += lowering.launch(Kernel((tensor,), (value,)))
+            unclaimed.discard(tensor)
+        outputs.append(Output(name, value.type, tensor))
+    return Program(model.inputs, tuple(outputs), tuple(steps), frozenset(late), model.ports)
+
+
+def _inner_symbols(outer: graph.Graph) -> Iterator[ir.Symbol]:
+    for region in (region for statement in outer.statements for region in statement.regions):
+        yield from (symbol for statement in region.statements for symbol in statement.symbols)
+        yield from _inner_symbols(region)
+
+
+class _Lowering:
+    def __init__(self) -> None:
+        self._functions: dict[Hashable, tir.Function] = {}
+        self._computed: set[Value] = set()
+        self._given: dict[Value, Value] = {}
+        """What each input of a region is."""
+        self._homes: dict[Value, Value] = {}
+        """The place that a statement's result is in, and perhaps shares with what it extends."""
+        self._extended: set[Value] = set()
+
+    def _source(self, value: Value) -> Value:
+        while (value := graph.storage(value, self._computed)) in self._given:
+            value = self._given[value]
+        return value
+
+    def place(self, value: Value) -> Value:
+        return self._homes.get(source := self._source(value), source)
+
+    def launch(self, kernel: Kernel) -> Iterator[Launch]:
+        self._computed.add(kernel.result)
+        if kernel.result.type.size == 0:
+            return
+        if (recipe := kernel.recipe) not in self._functions:
+            self._functions[recipe] = kernel.function()
+        culprits = " or ".join(dict.fromkeys(str(node.span) for node in kernel.checked_nodes()))
+        yield Launch(
+            self._functions[recipe],
+            (*map(self.place, kernel.arguments), kernel.result),
+            tuple(dict.fromkeys(node.span for node in kernel.nodes)),
+            f"an index is out of range in {culprits}" if culprits else "",
+        )
+
+    def region(self, fused: FusedGraph) -> Iterator[Step]:
+        """Each guard is checked as soon as its symbols are known, so before any node needs it."""
+        statements = fused.graph.statements
+        moments = {x: at for at, statement in enumerate(statements, 1) for x in statement.symbols}
+        guards: dict[Statement | None, list[Guard]] = defaultdict(list)
+        for test, (guard, span) in fused.graph.guards.items():
+            at = max((moments.get(symbol, 0) for symbol in test.free), default=0)
+            check = Guard(test, f"at {span}, {guard.message}")
+            guards[statements[at - 1] if at else None].append(check)
+        yield from guards[None]
+        for step in ir.tracked("Lowering", fused.steps):
+            if isinstance(step, Kernel):
+                yield from self.launch(step)
+            else:
+                yield from self._statement(step, [fused.regions[x] for x in step.regions])
+                yield from guards[step]
+
+    def _statement(self, statement: Statement, regions: Sequence[FusedGraph]) -> Iterator[Step]:
+        inputs, results, span = statement.inputs, statement.results, statement.span
+        self._homes.update(zip(results, results, strict=True))
+        match statement:
+            case graph.Measure():
+                failure = f"at {span}, {statement.complaint}"
+                tensors = tuple(map(self.place, inputs))
+                yield Define(statement.symbols, tensors, statement.values, failure)
+            case graph.Append():
+                (head, tail), source = inputs, self._source(inputs[0])
+                if source in self._homes and source not in self._extended:
+                    self._extended.add(source)
+                    self._homes[results[0]] = self._homes[source]
+                else:
+                    yield from self._transfers([head], results)
+                home = self._homes[results[0]]
+                yield Transfer(self.place(tail), home, tail.type.bytes, kept=head.type.bytes)
+            case graph.Branch():
+                arms = [self._enter(region, inputs, results) for region in regions]
+                yield Choose(span, statement.condition, statement.merges, *arms)
+            case graph.Loop():
+                yield from self._transfers(inputs[: len(results)], results)
+                # The next state is set aside until all of it is known: its parts may change places.
+                [region], captured = regions, inputs[len(results) :]
+                aside = [Value(x.type, span) for x in region.graph.results]
+                carried = [Value(x.type, span) for x in results]
+                self._homes.update(zip(carried, results, strict=True))
+                body = self._enter(region, (*carried, *captured), aside)
+                body += (*self._transfers(aside, results),)
+                yield Repeat(span, statement.condition, statement.merges, body)
+
+    def _enter(
+        self, region: FusedGraph, inputs: Sequence[Value], targets: Sequence[Value]
+    ) -> tuple[Step, ...]:
+        self._given.update(zip(region.graph.inputs, inputs, strict=True))
+        return (*self.region(region), *self._transfers(region.graph.results, targets))
+
+    def _transfers(self, sources: Sequence[Value], targets: Sequence[Value]) -> Iterator[Transfer]:
+        for source, target in zip(sources, targets, strict=True):
+            yield Transfer(self.place(source), target, source.type.bytes)
 
 
 def from_function(function: tir.Function) -> Program:
@@ -105,14 +160,13 @@ def from_function(function: tir.Function) -> Program:
     written, filled = tir.written(function.body), _filled_before_use(function.body)
     spans = (Span(function.name),)
     steps = [
-        Step(_zeros(x.type), (tensors[x],), spans, "") for x in buffers if x in written - filled
+        Launch(_zeros(x.type), (tensors[x],), spans, "") for x in buffers if x in written - filled
     ]
     failure = f"an index is out of range in function {function.name!r}"
     return Program(
         tuple(tensors[x] for x in buffers if x not in written),
-        tuple((tensors[x].span.name, x.type, tensors[x]) for x in buffers if x in written),
-        (*steps, Step(function, tuple(tensors.values()), spans, failure)),
-        function.guards,
+        tuple(Output(tensors[x].span.name, x.type, tensors[x]) for x in buffers if x in written),
+        (*function.guards, *steps, Launch(function, tuple(tensors.values()), spans, failure)),
     )
 
 

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
 
 import numpy as np
 
 from tensmith import ir, runtime, te, tir
-from tensmith.compiler.kernels import Call, Packed
+from tensmith.compiler.kernels import Packed, ScheduledProgram
+from tensmith.compiler.steps import Launch, tensors_of, walk
 from tensmith.graph import Value
 from tensmith.ir import Array
 
 Constant = Value | Packed
 
 
-def lay_out(calls: Iterable[Call]) -> tuple[dict[Constant, int], int]:
+def lay_out(scheduled: ScheduledProgram) -> tuple[dict[Constant, int], int]:
     """The offset of each constant, and the size of the block."""
-    tensors = dict.fromkeys(tensor for call in calls for tensor in call.tensors)
+    others = [step for step in walk(scheduled.program.steps) if not isinstance(step, Launch)]
+    tensors: dict[Constant, None] = dict.fromkeys(
+        x for call in scheduled.calls for x in call.tensors
+    )
+    tensors |= dict.fromkeys(x for step in others for x in tensors_of(step))
+    tensors |= dict.fromkeys(output.tensor for output in scheduled.program.outputs)
     constants = [x for x in tensors if isinstance(x, Packed) or x.data is not None]
     sizes = [ir.estimate(ir.aligned(x.type.bytes)) for x in constants]
     *offsets, total = itertools.accumulate(sizes, initial=0)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -12,21 +14,28 @@ import numpy.typing as npt
 
 from tensmith import ir, topi
 from tensmith.graph import folding
-from tensmith.graph.core import Graph, Operator, Value
+from tensmith.graph.core import (
+    ENTROPY,
+    LARGEST_SIZE,
+    RUN,
+    Graph,
+    Operator,
+    Port,
+    Statement,
+    Value,
+)
 from tensmith.graph.definition import attribute_key, define
 from tensmith.ir import Const, Dim, DTypeLike, Expr, Guard, Span, TensorType
 
 _LARGEST_SHARED_CONSTANT = 1024
 _MOST_AXES = 24
 """NumPy folds constants, and needs an axis for each of a result's and each that is summed."""
-_MOST_ELEMENTS = 1 << 48
-"""No machine addresses more, and offsets into such a tensor are still far from overflowing."""
 
 
 def _checked(kind: TensorType) -> TensorType:
     if len(kind.shape) > _MOST_AXES:
         raise ir.UnsupportedError(f"a tensor of more than {_MOST_AXES} axes")
-    if math.prod(max(ir.as_expr(size).lo, 1) for size in kind.shape) > _MOST_ELEMENTS:
+    if math.prod(max(ir.as_expr(size).lo, 1) for size in kind.shape) > LARGEST_SIZE:
         raise ir.TypeCheckError(f"a tensor of {kind} is too large for any machine")
     return kind
 
@@ -41,9 +50,14 @@ class Builder:
 
     def __init__(self, like: Graph | None = None) -> None:
         self.span = Span("value")
+        self.ports: tuple[tuple[Port, ...], tuple[Port, ...]] | None = like.ports if like else None
+        self.guards = dict(like.guards) if like else {}
+        self.statements: list[Statement] = []
+        self.answers: dict[Hashable, Any] = {}
+        """Where functions that build on this class keep what they have worked out for the graph."""
         self._inputs = list(like.inputs) if like else []
-        self._guards = dict(like.guards) if like else {}
         self._known: dict[Hashable, Value] = {}
+        self._draws = itertools.count()
 
     def input(self, name: str, shape: Iterable[Dim], dtype: DTypeLike = "float32") -> Value:
         kind = TensorType(ir.as_shape(shape), ir.as_dtype(dtype))
@@ -71,7 +85,7 @@ class Builder:
 
     def require(self, guards: Iterable[Guard]) -> None:
         for guard in guards:
-            self._guards.setdefault(guard.condition, (guard, self.span))
+            self.guards.setdefault(guard.condition, (guard, self.span))
 
     def apply(self, op: Operator, *inputs: Value, **attributes: Any) -> Value:
         key = (op, inputs, attribute_key(attributes))
@@ -91,9 +105,20 @@ class Builder:
             return self.literal(items, result.shape, result.dtype)
         return Value(result, self.span, op, inputs, attributes)
 
+    def perform(self, statement: Statement) -> None:
+        self.statements.append(statement)
+
+    def draw(self, seed: int | None = None) -> tuple[Dim, ...]:
+        """Integers from which to make random numbers: no two draws have the same, in any runs.
+
+        With a seed, they are the same each time that the model is loaded.
+        """
+        return (ENTROPY, next(self._draws), RUN) if seed is None else (seed, RUN)
+
     def finish(self, outputs: Mapping[str, Value] | Iterable[tuple[str, Value]]) -> Graph:
         pairs = outputs.items() if isinstance(outputs, Mapping) else outputs
-        return Graph(tuple(self._inputs), tuple(pairs), self._guards)
+        statements = tuple(self.statements)
+        return Graph(tuple(self._inputs), tuple(pairs), self.guards, statements, self.ports)
 
 
 class Rewriter(Builder):
@@ -132,8 +157,12 @@ def rewrite(
 ) -> Graph:
     """Replays each node over its new inputs, and offers it to `rule`, which may replace it."""
     b = Rewriter(graph)
-    for old in graph.nodes:
-        b.original, b.span = old, old.span
+    for old in graph.steps:
+        b.span = old.span
+        if isinstance(old, Statement):
+            b.perform(dataclasses.replace(old, inputs=tuple(map(b.counterpart, old.inputs))))
+            continue
+        b.original = old
         node = replay(b, old)
         b.record(old, (node.op and rule(b, node)) or node, len(graph.users[old]))
     return b.finish((name, b.counterpart(value)) for name, value in graph.outputs)

@@ -26,8 +26,8 @@ class Kind(enum.IntEnum):
     """Each element depends on a few elements anywhere."""
     REDUCTION = enum.auto()
     """Whole axes are combined."""
-    SCAN = enum.auto()
-    """Each element depends on the one before it."""
+    SEQUENTIAL = enum.auto()
+    """The order of the work matters, so it is written as loops."""
     STENCIL = enum.auto()
     """Windows are combined."""
     CONTRACTION = enum.auto()
@@ -43,7 +43,7 @@ class Definition:
 
     @functools.cached_property
     def stages(self) -> list[te.Tensor]:
-        return [tensor for tensor in te.dependencies([self.result]) if tensor.body is not None]
+        return [tensor for tensor in te.dependencies([self.result]) if not tensor.is_placeholder]
 
     @property
     def guards(self) -> list[ir.Guard]:
@@ -61,7 +61,8 @@ class Definition:
         """
         runs_along: dict[tir.Buffer, int | None] = {self.result: axis}
         for stage in reversed(self.stages):
-            assert stage.body is not None
+            if stage.body is None:
+                return None
             var = None if (at := runs_along[stage]) is None else stage.axes[at]
             if isinstance(stage, te.Scan) and at == stage.axis:
                 return None
@@ -87,10 +88,8 @@ class Definition:
 
 
 def _classify(tensor: te.Tensor) -> Kind:
-    if isinstance(tensor, te.Scan):
-        return Kind.SCAN
-    body = tensor.body
-    assert body is not None
+    if (body := tensor.body) is None or isinstance(tensor, te.Scan):
+        return Kind.SEQUENTIAL
     loads = ir.find(tir.Load, body)
     for reduction in ir.find(tir.Reduce, body):
         factors = ir.find(tir.Load, reduction.term)

@@ -11,12 +11,14 @@ from tensmith.graph.core import Value
 from tensmith.graph.definition import Definition
 from tensmith.ir import INDEX, INT64, Apply, Array, Const, Expr, Var, ops
 
-_MOST_SYMBOLIC_ELEMENTS = 64
+MOST_SYMBOLIC_ELEMENTS = 64
 _MOST_SYMBOLIC_TERMS = 128
 """In an element. It bounds the depth of expressions, however long the chain that is folded."""
 _FREE_GROWTH = 1 << 20
 """A constant may grow to this many elements by folding. Beyond it, it is made at run time."""
 _MOST_FOLDED_STEPS = 1 << 32
+_MOST_INTERPRETED_ELEMENTS = 256
+"""Of an operator that is written as loops, which Python runs one statement at a time."""
 
 _EXACT_ON_INDICES = (
     ops.ADD,
@@ -37,11 +39,15 @@ def fold_constants(definition: Definition, inputs: Sequence[Value]) -> Array | N
         return None
     largest = max(_FREE_GROWTH, 2 * sum(array.size for array in arrays))
     for stage in definition.stages:
-        assert stage.body is not None
-        taps = [tir.extent(k) for total in ir.find(tir.Reduce, stage.body) for k in total.axes]
-        size = ir.estimate(stage.type.size)
-        if ir.symbols([*stage.shape, stage.body, *(guard.condition for guard in stage.guards)]):
+        used = [x for x in tir.captured(stage.statement) if isinstance(x, Var)]
+        if ir.symbols([*stage.shape, *used, *(guard.condition for guard in stage.guards)]):
             return None
+        size = ir.estimate(stage.type.size)
+        if stage.body is None:
+            if size + sum(array.size for array in arrays) > _MOST_INTERPRETED_ELEMENTS:
+                return None
+            continue
+        taps = [tir.extent(k) for total in ir.find(tir.Reduce, stage.body) for k in total.axes]
         if size > largest or size * ir.estimate(ir.product(taps)) > _MOST_FOLDED_STEPS:
             return None
     return te.evaluate(definition.result, dict(zip(definition.operands, arrays, strict=True)))
@@ -51,7 +57,7 @@ def elements(value: Value) -> tuple[Expr, ...] | None:
     """The elements of a small tensor as expressions over sizes, if they are known."""
     if value.op is topi.literal:
         return tuple(value.attributes["elements"])
-    if value.data is not None and value.data.size <= _MOST_SYMBOLIC_ELEMENTS:
+    if value.data is not None and value.data.size <= MOST_SYMBOLIC_ELEMENTS:
         return tuple(ir.const(x, value.dtype) for x in value.data.flat)
     return None
 
@@ -60,7 +66,7 @@ def fold_symbolically(definition: Definition, inputs: Sequence[Value]) -> tuple[
     """The result's elements, if it is small and those of the inputs are known."""
     if not all(value.op is topi.literal or value.data is not None for value in inputs):
         return None
-    if any(isinstance(stage, te.Scan) for stage in definition.stages):
+    if any(isinstance(stage, te.Scan | te.Procedure) for stage in definition.stages):
         return None
     known: dict[tir.Buffer, Sequence[Expr] | None]
     known = dict(zip(definition.operands, map(elements, inputs), strict=True))
@@ -70,7 +76,7 @@ def fold_symbolically(definition: Definition, inputs: Sequence[Value]) -> tuple[
         steps = ir.product(
             tir.extent(axis) for axis in (*stage.axes, *taps) if tir.extent(axis) != 0
         )
-        if None in known.values() or not isinstance(steps, int) or steps > _MOST_SYMBOLIC_ELEMENTS:
+        if None in known.values() or not isinstance(steps, int) or steps > MOST_SYMBOLIC_ELEMENTS:
             return None
         results = [_resolve(ir.substitute(stage.body, at), known) for at in _points(stage.axes)]
         if any(tir.buffers(x) or tir.without_checks(x)[0] is not x for x in results):

@@ -38,7 +38,8 @@ def fuse(graph: Graph) -> FusedGraph:
     fusion.merge_light_groups()
     fusion.merge_attention()
     fusion.merge_prologues()
-    return FusedGraph(graph, fusion.kernels())
+    regions = {x: fuse(x) for statement in graph.statements for x in statement.regions}
+    return FusedGraph(graph, fusion.kernels(), regions)
 
 
 class _Fusion:
@@ -48,7 +49,7 @@ class _Fusion:
         self.graph = graph
         self.kinds = {node: kind_of(node) for node in graph.nodes}
         self.order = {node: at for at, node in enumerate(graph.nodes)}
-        self.stored = {storage(value) for value in graph.results}
+        self.stored = {storage(value) for value in graph.roots}
         self.groups: dict[Value, _Group] = {}
         run: dict[Value, int] = {}
         for node, kind in self.kinds.items():
@@ -150,6 +151,8 @@ class _Fusion:
     def kernels(self) -> tuple[Kernel, ...]:
         def kernel(group: _Group) -> Kernel:
             def is_inside(value: Value) -> bool:
+                if value is not group.root:  # a reshape of what is in memory is in memory too
+                    value = storage(value, self.groups)
                 return value.op is not None and self.groups.get(value, group) is group
 
             values = postorder([group.root], is_inside)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 
 from tensmith import ir, te, tir, topi
-from tensmith.graph.core import Graph, Value
+from tensmith.graph.core import Graph, Statement, Value
 from tensmith.graph.definition import Kind, definition_of, kind_of
-from tensmith.graph.printer import GraphPrinter
+from tensmith.graph.printer import GraphPrinter, indented
 
 
-def storage(value: Value) -> Value:
-    """The value whose bytes `value` is, seen through any reshapes."""
-    while len(value.inputs) == 1 and kind_of(value) is Kind.RESHAPE:
+def storage(value: Value, computed: Container[Value] = ()) -> Value:
+    """The value whose bytes `value` is, seen through any reshapes that are not `computed`."""
+    while len(value.inputs) == 1 and value not in computed and kind_of(value) is Kind.RESHAPE:
         value = value.inputs[0]
     return value
 
@@ -82,17 +82,35 @@ class Kernel:
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class FusedGraph:
-    """A graph, with kernels that compute it in order."""
+    """A graph, with kernels that compute it in order, and the same for its statements' regions."""
 
     graph: Graph
     kernels: tuple[Kernel, ...]
+    regions: Mapping[Graph, FusedGraph]
+
+    @property
+    def steps(self) -> list[Kernel | Statement]:
+        kernels = {kernel.result: kernel for kernel in self.kernels}
+        return [
+            step if isinstance(step, Statement) else kernels[step]
+            for step in self.graph.steps
+            if isinstance(step, Statement) or step in kernels
+        ]
 
     def __repr__(self) -> str:
-        printer = GraphPrinter()
+        return _Printer(self).graph(self.graph)
 
-        def body() -> Iterator[str]:
-            for kernel in self.kernels:
-                yield f"    kernel {kernel.name}:"
-                yield from printer.nodes(kernel.nodes, " " * 8)
 
-        return printer.graph(self.graph, body())
+class _Printer(GraphPrinter):
+    def __init__(self, fused: FusedGraph) -> None:
+        super().__init__()
+        self._fused = {fused.graph: fused}
+
+    def body(self, graph: Graph) -> Iterator[str]:
+        self._fused |= self._fused[graph].regions
+        for step in self._fused[graph].steps:
+            if isinstance(step, Statement):
+                yield from self.statement(step)
+            else:
+                yield f"kernel {step.name}:"
+                yield from indented(map(self.node, step.nodes))

@@ -19,6 +19,8 @@ _MOST_SLOTS_CONSIDERED = 32
 class MemoryPlan(Generic[_K]):
     offsets: dict[_K, Dim]
     size: Dim
+    slots: dict[_K, int]
+    """Numbered from 0."""
 
 
 def plan_memory(steps: Sequence[Sequence[_K]], sizes: Mapping[_K, Dim]) -> MemoryPlan[_K]:
@@ -38,7 +40,8 @@ def plan_memory(steps: Sequence[Sequence[_K]], sizes: Mapping[_K, Dim]) -> Memor
                 slots[key] = _take_slot(free, capacities, ir.aligned(sizes[key]))
         free += [slots[key] for key in used if last_use[key] == at]
     starts = list(itertools.accumulate(capacities, initial=0))
-    return MemoryPlan({key: starts[slot] for key, slot in slots.items()}, ir.as_dim(starts[-1]))
+    offsets = {key: starts[slot] for key, slot in slots.items()}
+    return MemoryPlan(offsets, ir.as_dim(starts[-1]), slots)
 
 
 def _take_slot(free: list[int], capacities: list[Dim], size: Dim) -> int:

@@ -194,13 +194,20 @@ class Var(Expr):
 
 
 class Symbol(Var):
-    """A size that is known only at run time. It is never negative."""
+    """An integer that is known only at run time, and that no kernel changes.
+
+    It is a size, and so at least 0, unless `least` says otherwise.
+    """
 
     __slots__ = ()
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, least: float = 0) -> None:
         super().__init__(name)
-        self.lo = 0
+        self.lo = least
+
+    @property
+    def head(self) -> tuple[Any, ...]:
+        return (self.lo,)
 
 
 class Sum(Expr):

@@ -1,6 +1,7 @@
 """Loading and running compiled models. It needs no other part of Tensmith."""
 
-from tensmith.runtime.artifact import FORMAT_VERSION, Artifact, KernelInfo, TensorSpec, read
+from tensmith.runtime.artifact import FORMAT_VERSION, Artifact, KernelInfo, Port, TensorSpec, read
+from tensmith.runtime.containers import ContainerSpec
 from tensmith.runtime.errors import FormatError, InputError, ModelError
 from tensmith.runtime.files import atomic_write
 from tensmith.runtime.host import require_compatible
@@ -10,12 +11,14 @@ from tensmith.runtime.model import KernelTime, Model, load, thread_count
 __all__ = [
     "FORMAT_VERSION",
     "Artifact",
+    "ContainerSpec",
     "FormatError",
     "InputError",
     "KernelInfo",
     "KernelTime",
     "Model",
     "ModelError",
+    "Port",
     "TensorSpec",
     "allocate",
     "atomic_write",

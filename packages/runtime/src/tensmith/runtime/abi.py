@@ -1,16 +1,31 @@
 """How the runtime calls a compiled model.
 
-A model's code exports two functions, which return 0 or the number, from 1, of a failure message.
+A model's code exports two functions. They return 0, `OUT_OF_MEMORY`, or the number, from 1, of a
+failure message.
 
     int64 tensmith_plan(int64 *frame, int64 *sizes)
     int64 tensmith_run(int64 *frame)
 
-The frame holds the words of `Frame`, then the value of each named input dimension in order of
-first appearance, then the address of each input and each output.
+The frame holds, in this order:
 
-`plan` checks the dimensions. It writes to `sizes` the bytes that the arena must have, each
-symbolic output dimension in order, and each kernel's count of arithmetic operations. Its answer
-depends only on the dimensions and the thread count, so a caller may keep it.
+- the words of `Frame`;
+- the value of each named input dimension, in order of first appearance;
+- the address of each input and each output;
+- if the model draws random numbers, how often it has run before, and 47 random bits;
+- all dimensions of each late output, which is one whose shape depends on data;
+- the address and the capacity of each slot.
+
+`plan` checks the dimensions. It writes to `sizes` the bytes that the arena must have, each symbolic
+dimension of the outputs that are not late, and each kernel's count of arithmetic operations. Its
+answer depends only on the dimensions and the thread count, so a caller may keep it.
+
+`run` writes the address and the dimensions of each late output. It stays valid until the next run.
+Slots hold the tensors whose sizes `plan` cannot know. They start as zeros, `run` allocates them,
+and the caller passes each address to the C library's `free` when it is done with the frame.
+
+An optional is a bool, and then its content, which is arbitrary if the bool is false. A sequence is
+a vector of all its elements' contents, and then an int64 table with a row for each element: where
+it starts in the vector, its rank, and its sizes, followed by ones.
 
 The support code that comes with a model exports `tensmith_pool_create(threads)`, which gives the
 frame's pool, and `tensmith_parallel_for`, which the model's code imports.
@@ -24,6 +39,7 @@ POOL_CREATE = "tensmith_pool_create"
 PARALLEL_FOR = "tensmith_parallel_for"
 
 MOST_THREADS = 1024
+OUT_OF_MEMORY = -1
 
 
 class Frame(enum.IntEnum):
@@ -32,6 +48,7 @@ class Frame(enum.IntEnum):
     WEIGHTS = 2
     ARENA = 3
     CLOCK = 4
-    """0, or room for a `timespec` before the first kernel and after each."""
+    """0, or room for a `timespec` before the first kernel and after each. After those comes a word
+    for each kernel, in which `run` puts the count of operations if `plan` could not."""
     FAILED = 5
     """Scratch, in which kernels report a failed check."""

@@ -7,7 +7,7 @@ import os
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -16,11 +16,12 @@ from tensmith.runtime.errors import FormatError, ModelError
 from tensmith.runtime.files import atomic_write
 from tensmith.runtime.memory import Bytes, allocate
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _MAGIC = b"\x89TSM\r\n\x1a\n"
 _HEADER = struct.Struct("<8sQQQQ16s")  # magic, version, three section sizes, checksum
 _CHECKED_HEADER = _HEADER.size - 16
+_ABSENT_FROM_VERSION_1 = {"late_outputs": (), "slots": 0, "draws": False, "ports": None}
 _PAGE = 4096
 _CHUNK = 1 << 18  # small enough to be hashed while it is still in the cache
 
@@ -35,6 +36,14 @@ class TensorSpec:
 
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+class Port(NamedTuple):
+    """An input or output as its caller sees it. `abi` says which tensors stand for it."""
+
+    name: str
+    is_optional: bool = False
+    is_sequence: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +69,13 @@ class Artifact:
     """The object code of the thread pool."""
     objects: tuple[bytes, ...]
     weights: Bytes
+    late_outputs: tuple[int, ...] = ()
+    """The positions of the outputs whose shapes depend on data."""
+    slots: int = 0
+    draws: bool = False
+    """Whether it makes random numbers."""
+    ports: tuple[tuple[Port, ...], tuple[Port, ...]] | None = None
+    """How the inputs and the outputs are grouped, if some are not plain tensors."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the `.tsm` file. If that fails, any file already at `path` is left as it was."""
@@ -74,6 +90,10 @@ class Artifact:
                 "kernels": [[kernel.name, kernel.nodes] for kernel in self.kernels],
                 "failures": self.failures,
                 "objects": [len(code) for code in objects],
+                "late_outputs": self.late_outputs,
+                "slots": self.slots,
+                "draws": self.draws,
+                "ports": self.ports,
             }
         ).encode()
         code = b"".join(objects)
@@ -112,7 +132,7 @@ def read(path: str | os.PathLike[str]) -> Artifact:
         raise ModelError(f"cannot read {name}: {error.strerror}") from None
     if checksum.digest() != expected:
         raise FormatError(f"{name} is damaged: its checksum does not match; {remedy}")
-    return _assemble(json.loads(manifest), code, weights)
+    return _assemble(_ABSENT_FROM_VERSION_1 | json.loads(manifest), code, weights)
 
 
 def _dtype(name: str) -> np.dtype[Any]:
@@ -126,6 +146,9 @@ def _assemble(manifest: dict[str, Any], code: bytes, weights: Bytes) -> Artifact
         return tuple(
             TensorSpec(name, _dtype(dtype), tuple(shape)) for name, dtype, shape in manifest[key]
         )
+
+    def ports(side: int) -> tuple[Port, ...]:
+        return tuple(Port(*fields) for fields in manifest["ports"][side])
 
     ends = np.cumsum(manifest["objects"])
     support, *objects = (
@@ -142,4 +165,8 @@ def _assemble(manifest: dict[str, Any], code: bytes, weights: Bytes) -> Artifact
         support=support,
         objects=tuple(objects),
         weights=weights,
+        late_outputs=tuple(manifest["late_outputs"]),
+        slots=manifest["slots"],
+        draws=manifest["draws"],
+        ports=manifest["ports"] and (ports(0), ports(1)),
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -31,6 +32,13 @@ def allocate(size: int) -> Bytes:
     whole = np.frombuffer(region, np.uint8)
     start = -address(whole) % slack if slack else 0
     return whole[start : start + size]
+
+
+def copy_from(source: int, shape: Sequence[int], dtype: np.dtype[Any]) -> npt.NDArray[Any]:
+    """A new array, with the contents that lie at an address."""
+    array = np.empty(shape, dtype)
+    ctypes.memmove(address(array), source, array.nbytes)
+    return array
 
 
 def address(array: npt.NDArray[Any]) -> int:

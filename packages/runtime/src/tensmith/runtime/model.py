@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-import ctypes
+import itertools
 import operator
 import os
 import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from tensmith.runtime import abi, host, loader
+from tensmith.runtime import abi, containers, host, loader
 from tensmith.runtime.abi import Frame
 from tensmith.runtime.artifact import Artifact, TensorSpec, read
+from tensmith.runtime.calls import Call, Plan, Shapes
 from tensmith.runtime.errors import InputError, ModelError
 from tensmith.runtime.inputs import conformed, dimensions, in_order, signature
-from tensmith.runtime.memory import address, allocate
+from tensmith.runtime.memory import address, copy_from
 
 Array = npt.NDArray[Any]
-Shapes = tuple[tuple[int, ...], ...]
 
 _MOST_PLANS = 256
 _CLOCK = int(Frame.CLOCK)  # a plain int indexes faster
@@ -38,41 +38,6 @@ class KernelTime:
     flops: int
 
 
-class _Plan(NamedTuple):
-    """What follows from the shapes of the inputs."""
-
-    dimensions: dict[str, int]
-    arena_bytes: int
-    outputs: list[tuple[tuple[int, ...], np.dtype[Any]]]
-    flops: list[int]
-
-
-class _Call:
-    """The frame and arena of one inference. They are reused, by one thread at a time."""
-
-    __slots__ = ("arena", "frame", "outputs", "pointer", "shapes")
-
-    def __init__(self, words: int) -> None:
-        storage = (ctypes.c_int64 * words)()
-        self.frame, self.pointer = memoryview(storage).cast("B").cast("q"), ctypes.byref(storage)
-        self.arena = np.empty(0, np.uint8)
-        self.shapes: Shapes | None = None
-        self.outputs: list[tuple[tuple[int, ...], np.dtype[Any]]] = []
-
-    def set_dimensions(self, dimensions: dict[str, int]) -> None:
-        for at, size in enumerate(dimensions.values(), len(Frame)):
-            self.frame[at] = size
-
-    def prepare(self, shapes: Shapes, plan: _Plan) -> None:
-        self.shapes = None  # until it has succeeded
-        if self.arena.size < plan.arena_bytes:
-            self.arena = np.empty(0, np.uint8)  # frees the old one first
-            self.arena = allocate(plan.arena_bytes)
-        self.frame[Frame.ARENA] = address(self.arena)
-        self.set_dimensions(plan.dimensions)
-        self.shapes, self.outputs = shapes, plan.outputs
-
-
 class Model:
     """A compiled model, ready to run. Any number of threads may call it at once."""
 
@@ -84,29 +49,37 @@ class Model:
         self._library = loader.Library(artifact.objects, [abi.PLAN, abi.RUN], imports)
         self._native_plan = self._library.function(abi.PLAN)
         self._native_run = self._library.function(abi.RUN)
-        self._names = [spec.name for spec in artifact.inputs]
+        self._inputs, self._outputs = containers.specs(artifact)
+        self._names = [spec.name for spec in self._inputs]
         self._dtypes = [spec.dtype for spec in artifact.inputs]
         named = {size for spec in artifact.inputs for size in spec.shape if isinstance(size, str)}
         self._first_tensor = len(Frame) + len(named)
-        self._plans: dict[Shapes, _Plan] = {}
-        self._idle: list[_Call] = []
+        self._after_tensors = self._first_tensor + len(artifact.inputs) + len(artifact.outputs)
+        self._is_dynamic = bool(artifact.late_outputs) or artifact.draws
+        self._has_containers = artifact.ports is not None
+        self._runs = itertools.count()
+        self._plans: dict[Shapes, Plan] = {}
+        self._idle: list[Call] = []
         _models.add(self)
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
-        return self.artifact.inputs
+        return self._inputs
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
-        return self.artifact.outputs
+        return self._outputs
 
-    def run(self, inputs: Mapping[str, npt.ArrayLike]) -> list[Array]:
-        """The outputs, in the model's order, for inputs given by name."""
+    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        """The outputs, in the model's order, for inputs given by name.
+
+        A tensor is an array, a sequence is a list of them, and an absent optional is None.
+        """
         if type(inputs) is dict and [*inputs] == self._names:
             return self._execute(inputs.values())
         return self._execute(in_order(self.inputs, inputs))
 
-    def __call__(self, *inputs: npt.ArrayLike) -> Any:
+    def __call__(self, *inputs: Any) -> Any:
         """The one output, or a tuple of all, for inputs given by position."""
         if len(inputs) != len(self._names):
             raise InputError(
@@ -115,23 +88,27 @@ class Model:
         results = self._execute(inputs)
         return results[0] if len(results) == 1 else tuple(results)
 
-    def profile(self, inputs: Mapping[str, npt.ArrayLike], repeat: int = 10) -> list[KernelTime]:
-        """Each kernel's time within whole inferences, in the order of their calls."""
-        arrays = list(map(conformed, self.inputs, in_order(self.inputs, inputs)))
-        self._execute(arrays)
-        clocks = np.zeros((max(repeat, 1), len(self.artifact.kernels) + 1, 2), np.int64)
-        for clock in clocks:
-            self._execute(arrays, address(clock))
-        times = np.median(np.diff(clocks[..., 0] * 10**9 + clocks[..., 1]), axis=0) / 1e9
-        flops = self._plan(tuple(array.shape for array in arrays)).flops
+    def profile(self, inputs: Mapping[str, Any], repeat: int = 10) -> list[KernelTime]:
+        """Each kernel's time within whole inferences, in order. A branch or loop counts as one."""
+        values, count = in_order(self.inputs, inputs), len(self.artifact.kernels)
+        self._execute(values)
+        records = np.zeros((max(repeat, 1), 2 * (count + 1) + count), np.int64)
+        for record in records:
+            self._execute(values, address(record))
+        clocks, counted = np.split(records, [2 * (count + 1)], axis=1)
+        times = np.median(np.diff(clocks[:, ::2] * 10**9 + clocks[:, 1::2]), axis=0) / 1e9
+        shapes = tuple(map(np.shape, containers.flatten(self.artifact, values)))
+        flops = (counted[0] + self._plan(shapes).flops).astype(int).tolist()
         rows = zip(self.artifact.kernels, times.tolist(), flops, strict=True)
         return [KernelTime(kernel.name, kernel.nodes, *numbers) for kernel, *numbers in rows]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         self.artifact.save(path)
 
-    def _execute(self, inputs: Iterable[Any], clock: int = 0) -> list[Array]:
+    def _execute(self, inputs: Iterable[Any], clock: int = 0) -> list[Any]:
         """Runs the model. For a small one this is half of the time, so it is kept flat."""
+        if self._has_containers:
+            inputs = containers.flatten(self.artifact, inputs)
         try:
             call = self._idle.pop()
         except IndexError:
@@ -147,7 +124,7 @@ class Model:
                     or array.dtype != self._dtypes[at]
                     or array.flags.num & _DENSE_AND_ALIGNED != _DENSE_AND_ALIGNED
                 ):
-                    converted.append(array := conformed(self.inputs[at], array))
+                    converted.append(array := conformed(self.artifact.inputs[at], array))
                 frame[first + at] = address(array)
                 shapes += (array.shape,)
                 at += 1
@@ -159,23 +136,48 @@ class Model:
                 frame[first + at] = address(array)
                 at += 1
             frame[_CLOCK] = clock
-            if status := self._native_run(call.pointer):
-                raise InputError(self.artifact.failures[status - 1])
-            return results
+            if self._is_dynamic:
+                self._run_dynamically(call, results)
+            elif status := self._native_run(call.pointer):
+                raise self._failure(status)
+            return containers.group(self.artifact, results) if self._has_containers else results
         finally:
             self._idle.append(call)
 
-    def _new_call(self) -> _Call:
-        call = _Call(self._first_tensor + len(self.inputs) + len(self.outputs))
+    def _run_dynamically(self, call: Call, results: list[Array]) -> None:
+        frame, at, specs = call.frame, self._after_tensors, self.artifact.outputs
+        if self.artifact.draws:
+            frame[at], frame[at + 1] = next(self._runs), int.from_bytes(os.urandom(6)) >> 1
+            at += 2
+        if status := self._native_run(call.pointer):
+            raise self._failure(status)
+        for late in self.artifact.late_outputs:
+            shape = frame[at : (at := at + len(specs[late].shape))].tolist()
+            source = frame[self._after_tensors - len(specs) + late]
+            results[late] = copy_from(source, shape, specs[late].dtype)
+
+    def _failure(self, status: int) -> Exception:
+        if status == abi.OUT_OF_MEMORY:
+            return MemoryError("cannot allocate a tensor whose size depends on the inputs' values")
+        return InputError(self.artifact.failures[status - 1])
+
+    def _new_call(self) -> Call:
+        artifact = self.artifact
+        ranks = sum(len(artifact.outputs[at].shape) for at in artifact.late_outputs)
+        call = Call(self._after_tensors + 2 * artifact.draws + ranks, artifact.slots)
         call.frame[Frame.THREADS] = self.threads
         call.frame[Frame.WEIGHTS] = address(self.artifact.weights)
         return call
 
-    def _plan(self, shapes: Shapes) -> _Plan:
-        named = dimensions(self.inputs, shapes)
+    def _plan(self, shapes: Shapes) -> Plan:
+        named = dimensions(self.artifact.inputs, shapes)
         call = self._new_call()
         call.set_dimensions(named)
-        symbolic = sum(isinstance(size, str) for spec in self.outputs for size in spec.shape)
+        planned = [  # a late output gets an empty stand-in
+            ((0,) if at in self.artifact.late_outputs else spec.shape, spec.dtype)
+            for at, spec in enumerate(self.artifact.outputs)
+        ]
+        symbolic = sum(isinstance(size, str) for shape, _ in planned for size in shape)
         sizes = np.zeros(1 + symbolic + len(self.artifact.kernels), np.int64)
         if status := self._native_plan(call.pointer, sizes.ctypes):
             given = ", ".join(f"{name} = {size}" for name, size in named.items())
@@ -185,12 +187,12 @@ class Model:
         numbers = iter(sizes.tolist())
         arena_bytes = next(numbers)
         outputs = [
-            (tuple(next(numbers) if isinstance(n, str) else n for n in spec.shape), spec.dtype)
-            for spec in self.outputs
+            (tuple(next(numbers) if isinstance(n, str) else n for n in shape), dtype)
+            for shape, dtype in planned
         ]
         if len(self._plans) >= _MOST_PLANS:
             self._plans.clear()
-        self._plans[shapes] = plan = _Plan(named, arena_bytes, outputs, list(numbers))
+        self._plans[shapes] = plan = Plan(named, arena_bytes, outputs, list(numbers))
         return plan
 
     def __repr__(self) -> str:

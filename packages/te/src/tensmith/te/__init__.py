@@ -1,7 +1,7 @@
 """Tensor expressions: say what each element is, and leave the loops to a schedule."""
 
 from tensmith.ir import Symbol, clamp, const, equal, maximum, minimum
-from tensmith.te.evaluator import EvaluationError, evaluate, evaluate_block
+from tensmith.te.evaluator import EvaluationError, evaluate, evaluate_block, evaluate_expression
 from tensmith.te.maths import (
     ceil,
     cos,
@@ -17,6 +17,7 @@ from tensmith.te.maths import (
     sqrt,
     tanh,
 )
+from tensmith.te.procedures import Procedure, fill, procedure
 from tensmith.te.program import copy, dependencies, function
 from tensmith.te.scans import Scan, scan
 from tensmith.te.tensor import (
@@ -33,6 +34,7 @@ from tensmith.te.tensor import (
 
 __all__ = [
     "EvaluationError",
+    "Procedure",
     "Scan",
     "Symbol",
     "Tensor",
@@ -47,7 +49,9 @@ __all__ = [
     "erf",
     "evaluate",
     "evaluate_block",
+    "evaluate_expression",
     "exp",
+    "fill",
     "floor",
     "fmod",
     "function",
@@ -58,6 +62,7 @@ __all__ = [
     "minimum",
     "placeholder",
     "power",
+    "procedure",
     "prod",
     "reduce",
     "reduce_axis",

@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from tensmith import ir, tir
 from tensmith.ir import Array, Const, Expr, Var, index, ops
+from tensmith.te.procedures import Procedure
 from tensmith.te.program import dependencies
 from tensmith.te.scans import Scan
 from tensmith.te.tensor import Tensor
@@ -29,10 +30,12 @@ def evaluate(output: Tensor, inputs: Mapping[Tensor, Array]) -> Array:
         pairs = zip(tensor.shape, array.shape, strict=False)
         sizes |= {size: actual for size, actual in pairs if isinstance(size, Var)}
     for tensor in dependencies([output]):
-        if tensor.body is not None:
-            for guard in tensor.guards:
-                if ir.substitute(guard.condition, sizes) is not ir.TRUE:
-                    raise EvaluationError(guard.message)
+        for guard in tensor.guards:
+            if ir.substitute(guard.condition, sizes) is not ir.TRUE:
+                raise EvaluationError(guard.message)
+        if isinstance(tensor, Procedure):
+            _Interpreter(arrays, sizes).fill(tensor)
+        elif tensor.body is not None:
             block = tir.Block(tensor, tensor.axes, tir.check_loads(tensor.body))
             arrays[tensor] = evaluate_block(block, arrays, sizes)
             if isinstance(tensor, Scan):
@@ -71,6 +74,12 @@ def evaluate_block(
     return np.broadcast_to(result.reshape(result.shape[: len(shape)]), shape)
 
 
+def evaluate_expression(expr: Expr, values: Mapping[Var, Array]) -> Array:
+    """An expression that reads no buffer, at the points where its variables' arrays meet."""
+    with np.errstate(all="ignore"):
+        return _Grid({}, {}, values).evaluate(expr)
+
+
 def _resolve(size: ir.Dim, sizes: Mapping[Var, int]) -> int:
     known = ir.as_dim(ir.substitute(ir.as_expr(size), sizes))
     if not isinstance(known, int):
@@ -80,15 +89,91 @@ def _resolve(size: ir.Dim, sizes: Mapping[Var, int]) -> int:
     return known
 
 
+def _operate(node: Expr, args: Sequence[Any]) -> Any:
+    if isinstance(node, ir.Sum):
+        return sum((c * x for c, x in zip(node.coefficients, args, strict=True)), node.offset)
+    assert isinstance(node, ir.Apply)
+    if node.op in (ops.CAST, ops.BITCAST):
+        return node.op.numpy(args[0], node.dtype)
+    return functools.reduce(np.multiply, args) if node.op is ops.MUL else node.op.numpy(*args)
+
+
+class _Interpreter:
+    """Runs a procedure one statement at a time. It refuses any access outside a buffer."""
+
+    def __init__(self, arrays: dict[tir.Buffer, Array], sizes: Mapping[Var, int]) -> None:
+        self._arrays, self._sizes = arrays, sizes
+        self._variables: dict[Var, Any] = dict(sizes)
+
+    def fill(self, tensor: Procedure) -> None:
+        with np.errstate(all="ignore"):
+            self._run(tir.Allocate(tensor, tensor.statement))
+
+    def _run(self, stmt: tir.Stmt) -> None:
+        match stmt:
+            case tir.Seq():
+                for part in stmt.parts:
+                    self._run(part)
+            case tir.Store():
+                self._arrays[stmt.target.buffer][self._at(stmt.target)] = self._value(stmt.value)
+            case tir.Block():
+                self._arrays[stmt.buffer][...] = evaluate_block(stmt, self._arrays, self._sizes)
+            case tir.For():
+                for at in range(self._value(stmt.extent)):
+                    self._variables[stmt.var] = at
+                    self._run(stmt.body)
+            case tir.If():
+                self._run(stmt.then if self._value(stmt.condition) else stmt.otherwise)
+            case tir.While():
+                while self._value(stmt.condition):
+                    self._run(stmt.body)
+            case tir.Allocate():
+                shape = [_resolve(size, self._sizes) for size in stmt.buffer.shape]
+                self._arrays[stmt.buffer] = np.zeros(shape, stmt.buffer.dtype.numpy)
+                self._run(stmt.body)
+            case tir.Let():
+                self._variables[stmt.var] = self._value(stmt.value)
+            case _:
+                raise EvaluationError(f"a {type(stmt).__name__} cannot be evaluated")
+
+    def _at(self, access: tir.Load) -> tuple[int, ...]:
+        at = tuple([int(self._value(i)) for i in access.args])
+        if not all(0 <= i < n for i, n in zip(at, self._arrays[access.buffer].shape, strict=True)):
+            raise EvaluationError(f"`{access.buffer}` has no element at {list(at)}")
+        return at
+
+    def _value(self, root: Expr) -> Any:
+        @functools.cache
+        def value(node: Expr) -> Any:
+            if isinstance(node, tir.Load):
+                return self._arrays[node.buffer][self._at(node)]
+            if ir.is_op(node, ops.SELECT):
+                return value(node.args[1 if value(node.args[0]) else 2])
+            if ir.is_op(node, ops.CHECK) and not value(node.args[0]):
+                raise EvaluationError("an index is out of range")
+            if isinstance(node, Const | Var):
+                number = node.value if isinstance(node, Const) else self._variables[node]
+                return np.asarray(number, node.dtype.numpy)
+            return np.asarray(_operate(node, [*map(value, node.args)]), node.dtype.numpy)
+
+        return value(root)
+
+
 class _Grid:
     """Evaluates an expression at all points at once.
 
     Every array has one dimension for each axis, of length 1 if it does not vary along that axis.
     """
 
-    def __init__(self, extents: dict[Var, int], arrays: Mapping[tir.Buffer, Array]) -> None:
+    def __init__(
+        self,
+        extents: dict[Var, int],
+        arrays: Mapping[tir.Buffer, Array],
+        known: Mapping[Var, Array] | None = None,
+    ) -> None:
         self._extents, self._arrays = extents, arrays
         self._values: dict[Expr, Array] = {}
+        self._values.update((known or {}).items())
 
     def evaluate(self, node: Expr) -> Array:
         if node not in self._values:
@@ -107,13 +192,7 @@ class _Grid:
                 return self._load(node)
             case tir.Reduce():
                 return node.op.numpy(self.evaluate(node.init), self._reduce(node))
-        args = [self.evaluate(arg) for arg in node.args]
-        if isinstance(node, ir.Sum):
-            return sum((c * x for c, x in zip(node.coefficients, args, strict=True)), node.offset)
-        assert isinstance(node, ir.Apply)
-        if node.op in (ops.CAST, ops.BITCAST):
-            return node.op.numpy(args[0], node.dtype)
-        return functools.reduce(np.multiply, args) if node.op is ops.MUL else node.op.numpy(*args)
+        return _operate(node, [self.evaluate(arg) for arg in node.args])
 
     def _load(self, load: tir.Load) -> Any:
         array = self._arrays[load.buffer]

@@ -23,13 +23,13 @@ def function(
     """The function that takes `inputs`, then `outputs`, and fills the latter. It is unscheduled."""
     results: list[Tensor] = []
     for tensor in outputs:
-        results.append(copy(tensor) if tensor.body is None or tensor in results else tensor)
+        results.append(copy(tensor) if tensor.is_placeholder or tensor in results else tensor)
     tensors = dependencies(results)
     for tensor in (*inputs, *tensors):
-        if (tensor.body is None) != (tensor in inputs):
-            fault = "is not among the inputs" if tensor.body is None else "is not a placeholder"
+        if tensor.is_placeholder != (tensor in inputs):
+            fault = "is not among the inputs" if tensor.is_placeholder else "is not a placeholder"
             raise ir.TypeCheckError(f"in function {name!r}, `{tensor}` {fault}")
-    computed = [tensor for tensor in tensors if tensor.body is not None]
+    computed = [tensor for tensor in tensors if not tensor.is_placeholder]
     body = tir.seq(tensor.statement for tensor in computed)
     for tensor in reversed(computed):
         if tensor not in results:

@@ -20,6 +20,10 @@ class Tensor(tir.Buffer):
     guards: tuple[Guard, ...] = field(default=(), compare=False)
 
     @property
+    def is_placeholder(self) -> bool:
+        return self.body is None
+
+    @property
     def operands(self) -> list[Tensor]:
         """The tensors that the body reads, in order of first use."""
         loads = [] if self.body is None else ir.find(tir.Load, self.body)
@@ -32,7 +36,7 @@ class Tensor(tir.Buffer):
         return tir.Block(self, self.axes, self.body)
 
 
-def _checked_shape(shape: Iterable[Dim], name: str) -> ir.Shape:
+def checked_shape(shape: Iterable[Dim], name: str) -> ir.Shape:
     sizes = ir.as_shape(shape)
     if any(isinstance(size, int) and size < 0 for size in sizes):
         raise ir.TypeCheckError(f"{name} would have the negative shape {ir.format_shape(sizes)}")
@@ -51,11 +55,11 @@ def placeholder(
 ) -> Tensor:
     """A tensor whose contents are given later: at run time, or if `constant`, at compile time."""
     scope: tir.Scope = "constant" if constant else "global"
-    return Tensor(name, _checked_shape(shape, name), ir.as_dtype(dtype), scope)
+    return Tensor(name, checked_shape(shape, name), ir.as_dtype(dtype), scope)
 
 
 def reduce_axis(extent: Dim, name: str = "k") -> Var:
-    return Var(name, extent=_checked_shape([extent], name)[0])
+    return Var(name, extent=checked_shape([extent], name)[0])
 
 
 def compute(
@@ -65,7 +69,7 @@ def compute(
     guards: Iterable[Guard] = (),
 ) -> Tensor:
     """The tensor with `element(i, j, ...)` at each index. `guards` are its conditions on sizes."""
-    sizes = _checked_shape(shape, name)
+    sizes = checked_shape(shape, name)
     axes = tuple(
         Var(_AXIS_NAMES[at] if len(sizes) <= len(_AXIS_NAMES) else f"i{at}", extent=size)
         for at, size in enumerate(sizes)

@@ -63,7 +63,7 @@ def race(engines: Mapping[str, Engine], inputs: Inputs, rounds: int) -> dict[str
         latencies: dict[str, list[float]] = {name: [] for name in engines}
         for _ in range(rounds):
             for name in engines:
-                latencies[name].append(turn(name, _median_latency))
+                latencies[name].append(turn(name, _turn))
         return {
             name: Result(tuple(latencies[name]), startups[name], *turn(name, _finish))
             for name in engines
@@ -73,6 +73,15 @@ def race(engines: Mapping[str, Engine], inputs: Inputs, rounds: int) -> dict[str
 def fresh_process() -> ProcessPoolExecutor:
     """A new interpreter, which inherits neither this one's modules nor its memory."""
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def median_latency(infer: Inference, seconds: float) -> float:
+    samples: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < deadline or len(samples) < _LEAST_CALLS_PER_TURN:
+        infer()
+        samples.append(time.perf_counter() - start)
+    return median(samples)
 
 
 def relative_error(outputs: Outputs, reference: Outputs) -> float:
@@ -106,13 +115,8 @@ def _start(engine: Engine, inputs: Inputs) -> float:
     return time.perf_counter() - start
 
 
-def _median_latency() -> float:
-    samples: list[float] = []
-    deadline = time.perf_counter() + _TURN_SECONDS
-    while (start := time.perf_counter()) < deadline or len(samples) < _LEAST_CALLS_PER_TURN:
-        _infer()
-        samples.append(time.perf_counter() - start)
-    return median(samples)
+def _turn() -> float:
+    return median_latency(_infer, _TURN_SECONDS)
 
 
 def _finish() -> tuple[int | None, Outputs]:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from tensmith import ir
 from tensmith.ir import Dim, DType, Expr, Operand, Var
 from tensmith.tir import stmt as s
 from tensmith.tir.buffer import Buffer, Load, Scope
 from tensmith.tir.checks import size_guards
+
+_TASK_CYCLES = 12_000
 
 
 class Builder:
@@ -68,6 +70,35 @@ class Builder:
         var = Var(name, extent=ir.as_dim(count) if invariant else int(min(count.hi, 2**62)))
         with self._block(lambda body: s.For(var, count, body, kind)):
             yield var
+
+    @contextmanager
+    def grid(self, *extents: Dim) -> Iterator[list[Var]]:
+        """A nest of serial loops."""
+        with ExitStack() as nest:
+            yield [nest.enter_context(self.loop("i", extent)) for extent in extents]
+
+    @contextmanager
+    def lanes(self, name: str, extent: Dim, width: int = 16) -> Iterator[Expr]:
+        """A loop of independent iterations, run `width` at a time as the lanes of a vector."""
+        width = int(max(min(width, ir.as_expr(extent).hi), 1))
+        with self.loop(name, ir.ceildiv(extent, width)) as run:
+            lane, count = Var("lane", extent=width), ir.minimum(extent - run * width, width)
+            with self._block(lambda body: s.For(lane, count, body, "vector")):
+                yield run * width + lane
+
+    @contextmanager
+    def tasks(self, name: str, extent: Dim, cycles: Dim) -> Iterator[Expr]:
+        """A loop of independent iterations of about `cycles` each, shared among the threads."""
+        length = ir.ceildiv(_TASK_CYCLES, ir.maximum(cycles, 1))
+        with (
+            self.loop(name, ir.ceildiv(extent, length), "parallel") as task,
+            self.loop(name, ir.minimum(extent - task * length, length)) as offset,
+        ):
+            yield task * length + offset
+
+    def checking(self, condition: Expr) -> AbstractContextManager[None]:
+        """Statements that run only if the condition holds. If it does not, the run fails."""
+        return self.when(ir.check(condition, True))
 
     def when(self, condition: Expr) -> AbstractContextManager[None]:
         return self._block(lambda body: s.If(condition, body))

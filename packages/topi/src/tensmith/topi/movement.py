@@ -53,6 +53,24 @@ def broadcast_to(x: Tensor, *, shape: Shape) -> Tensor:
     return te.compute(result, lambda *at: broadcast_read(x, at), "broadcast", guards)
 
 
+def stretch(x: Tensor, *, shape: Shape) -> Tensor:
+    """`x` in a shape of the same rank. It is repeated along the axes whose size turns out as 1."""
+    message = f"{x.type} must broadcast to {ir.format_shape(shape)}"
+    pairs = list(zip(x.shape, shape, strict=True))
+    guards = [g for a, b in pairs for g in ir.require(ir.equal(a, b) | ir.equal(a, 1), message)]
+
+    def element(*at: Expr) -> Expr:
+        source = [
+            i if a == b else i * ir.minimum(a - 1, 1) for i, (a, b) in zip(at, pairs, strict=True)
+        ]
+        if x.shape[-1:] == shape[-1:]:
+            return x[source]
+        # Either side is a plain vector, where a stride that is not known would be a gather.
+        return ir.select(ir.equal(x.shape[-1], 1), x[[*source[:-1], 0]], x[[*source[:-1], at[-1]]])
+
+    return te.compute(shape, element, "stretch", guards)
+
+
 def tile(x: Tensor, *, repeats: Shape) -> Tensor:
     if len(repeats) != x.ndim:
         raise ir.TypeCheckError(f"{x.type} needs {x.ndim} repeat counts, not {len(repeats)}")
@@ -63,7 +81,7 @@ def tile(x: Tensor, *, repeats: Shape) -> Tensor:
     )
 
 
-def strided_slice(x: Tensor, *, axis: int, start: Dim, count: Dim, step: int = 1) -> Tensor:
+def strided_slice(x: Tensor, *, axis: int, start: Dim, count: Dim, step: Dim = 1) -> Tensor:
     """`count` elements along one axis, from `start`, `step` apart. They must all exist."""
     axis = resolve_axis(axis, x.ndim)
     ends = ir.as_expr(start), ir.as_expr(start + (count - 1) * step)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakSet
 
 from tensmith import ir, te
 from tensmith.ir import DType, Expr, ops
@@ -12,6 +13,8 @@ from tensmith.te import Tensor, maths
 from tensmith.topi.shapes import broadcast_read, broadcast_shapes
 
 Operator = Callable[..., Tensor]
+
+_ELEMENTWISE: WeakSet[Operator] = WeakSet()
 
 
 def elementwise(scalar: Callable[..., Expr], name: str = "") -> Operator:
@@ -28,7 +31,12 @@ def elementwise(scalar: Callable[..., Expr], name: str = "") -> Operator:
 
     operator.__name__ = operator.__qualname__ = name or scalar.__name__
     operator.__doc__ = scalar.__doc__
+    _ELEMENTWISE.add(operator)
     return operator
+
+
+def is_elementwise(op: Operator) -> bool:
+    return op in _ELEMENTWISE
 
 
 def _primitive(op: ir.Op, name: str = "") -> Operator:

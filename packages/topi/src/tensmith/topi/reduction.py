@@ -43,6 +43,10 @@ def cumulative_sum(x: Tensor, *, axis: int) -> Tensor:
     return te.scan(ops.ADD, x, resolve_axis(axis, x.ndim), "cumulative_sum")
 
 
+def cumulative_product(x: Tensor, *, axis: int) -> Tensor:
+    return te.scan(ops.MUL, x, resolve_axis(axis, x.ndim), "cumulative_product")
+
+
 def arg_extremum(
     x: Tensor, *, axis: int, largest: bool = True, last: bool = False, keepdims: bool = False
 ) -> Tensor:

@@ -27,7 +27,9 @@ class OnnxFrontend:
     def load(
         self, source: Path | onnx.ModelProto, shapes: Mapping[str, tuple[int | str, ...]]
     ) -> Graph:
-        return from_onnx(_read(source) if isinstance(source, Path) else source, shapes)
+        if isinstance(source, Path):
+            return from_onnx(_read(source), shapes, source)
+        return from_onnx(source, shapes)
 
 
 def _read(path: Path) -> onnx.ModelProto:
@@ -50,12 +52,6 @@ def _read(path: Path) -> onnx.ModelProto:
         ) from None
     if not model.graph.output or not model.opset_import:
         raise ir.CompileError(f"{path} is not a whole ONNX model. {remedy}")
-    try:
-        onnx.load_external_data_for_model(model, str(path.parent))
-    except Exception as error:  # onnx has its own, and passes on those of what it calls
-        raise ir.CompileError(
-            f"{path} keeps data in another file, which cannot be read ({error})"
-        ) from None
     return model
 
 

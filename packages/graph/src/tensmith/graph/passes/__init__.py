@@ -1,5 +1,7 @@
 """The graph passes, in the order in which they run."""
 
+from tensmith import ir
+from tensmith.graph.core import Graph
 from tensmith.graph.passes.algorithms import choose_algorithms
 from tensmith.graph.passes.demand import push_slices
 from tensmith.graph.passes.layout import sink_transposes
@@ -16,3 +18,9 @@ PIPELINE = (
     merge_projections,
     choose_algorithms,
 )
+
+
+def optimize(graph: Graph, context: ir.PassContext) -> Graph:
+    """Runs the pipeline on a graph and on each region in it."""
+    graph = graph.with_regions(lambda region: optimize(region, context))
+    return ir.run_passes(PIPELINE, graph, context)

@@ -20,7 +20,7 @@ class _Part(NamedTuple):
     axis: int
     start: Dim
     length: Dim
-    step: int
+    step: Dim
 
     def shape(self, whole: ir.Shape) -> ir.Shape:
         return (*whole[: self.axis], self.length, *whole[self.axis + 1 :])
@@ -37,7 +37,7 @@ class _Part(NamedTuple):
 
 
 def push_slices(graph: Graph, context: ir.PassContext) -> Graph:
-    demands: dict[Value, set[_Part | None]] = {value: {None} for value in graph.results}
+    demands: dict[Value, set[_Part | None]] = {value: {None} for value in graph.roots}
     narrowed: dict[Value, tuple[_Part, list[_Part | None]]] = {}
     for node in reversed(graph.nodes):
         wanted: list[_Part | None] = [None] * len(node.inputs)

@@ -14,7 +14,7 @@ from tensmith.tir.schedule.layout import Layout
 from tensmith.tir.schedule.nest import loop_nest
 from tensmith.tir.schedule.region import Range, covering
 from tensmith.tir.schedule.stage import ScheduleError, Stage
-from tensmith.tir.traversal import captured
+from tensmith.tir.traversal import captured, statements, written
 
 
 class Schedule:
@@ -30,6 +30,8 @@ class Schedule:
         self._steps: list[Stage | s.Stmt] = []
         self._temporaries: list[Buffer] = []
         self._precomputed: list[s.Block] = []
+        self._effects: dict[int, tuple[set[Var | Buffer], set[Buffer] | None]] = {}
+        """What each hand-written statement uses, and what it writes, if that is known."""
         self._collect(function.body, set())
 
     def _collect(self, stmt: s.Stmt, seen: set[Var]) -> None:
@@ -49,6 +51,8 @@ class Schedule:
             self._steps.append(stage)
         else:
             self._steps.append(stmt)
+            is_opaque = any(isinstance(part, s.Call | s.Bind) for part in statements(stmt))
+            self._effects[id(stmt)] = set(captured(stmt)), None if is_opaque else written(stmt)
 
     @property
     def stages(self) -> list[Stage]:
@@ -76,7 +80,9 @@ class Schedule:
         for at, step in enumerate(self._steps):
             if not isinstance(step, Stage):
                 # Hand-written statements may use the result, or overwrite what the stage reads.
-                if at > position or stage.buffer in captured(step):
+                used, changed = self._effects[id(step)]
+                overwrites = changed is None or any(map(stage.reads, changed))
+                if stage.buffer in used or (at > position and overwrites):
                     return False
             elif step is not stage and (
                 step.buffer is stage.buffer

@@ -1,13 +1,11 @@
 """The converters, by family. Importing a module registers its operators."""
 
-from tensmith.frontends.onnx.converter import CONVERTERS
-from tensmith.frontends.onnx.operators import (
-    arithmetic,
-    layers,
-    reductions,
-    resize,
-    shapes,
-    windows,
-)
+import importlib
+import pkgutil
 
-__all__ = ["CONVERTERS", "arithmetic", "layers", "reductions", "resize", "shapes", "windows"]
+from tensmith.frontends.onnx.converter import CONVERTERS
+
+__all__ = ["CONVERTERS"]
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

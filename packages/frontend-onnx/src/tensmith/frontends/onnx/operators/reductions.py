@@ -6,8 +6,9 @@ import functools
 from collections.abc import Sequence
 
 from tensmith import ir, topi
-from tensmith.frontends.onnx.converter import Context, converts, numbers
+from tensmith.frontends.onnx.converter import Context, converts
 from tensmith.graph import Operator, Value
+from tensmith.topi.reduction import cumulative_product
 
 
 def _reduce(
@@ -20,19 +21,18 @@ def _reduce(
     noop_with_empty_axes: int = 0,
 ) -> Value:
     before, reduction, after = steps
-    if reduction is topi.log_sum_exp and not x.dtype.is_float:
-        raise ir.UnsupportedError("ReduceLogSumExp of integers")
-    chosen = () if axes is None else numbers(axes, "a list of axes")
-    y = x if before is None else c(before, x, x) if before is topi.multiply else c(before, x)
-    y = c(
-        reduction,
-        y,
-        axes=chosen if chosen or noop_with_empty_axes else None,
-        keepdims=bool(keepdims),
+    dtype = x.dtype
+    if reduction is topi.log_sum_exp and not dtype.is_float:
+        x = c.cast(x, ir.FLOAT64)
+    terms = x if before is None else c(before, x, x) if before is topi.multiply else c(before, x)
+    if axes is None or not c.sizes(axes, "an axis"):
+        axes = () if noop_with_empty_axes else range(x.ndim)
+    y = c.with_axes(
+        axes, x.ndim, lambda c, at: c(reduction, terms, axes=at, keepdims=bool(keepdims))
     )
     if after is not None:
-        y = c.cast(c(after, y if y.dtype.is_float else c.cast(y, ir.FLOAT64)), x.dtype)
-    return y
+        y = c(after, y if y.dtype.is_float else c.cast(y, ir.FLOAT64))
+    return c.cast(y, dtype)
 
 
 for _name, _steps in {
@@ -63,25 +63,27 @@ def _arg_extremum(
     return c(topi.arg_extremum, x, axis=axis, largest=largest, last=last, keepdims=bool(keepdims))
 
 
-@converts("CumSum")
-def cumulative_sum(
-    c: Context, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0
+def _cumulative(
+    op: Operator,
+    start: int,
+    c: Context,
+    x: Value,
+    axis: Value,
+    *,
+    exclusive: int = 0,
+    reverse: int = 0,
 ) -> Value:
     c.require(axis.type.size == 1, "its axis must be one number")
-    along = topi.resolve_axis(numbers(axis, "a CumSum's axis")[0], x.ndim)
-    size = x.shape[along]
 
-    def flipped(y: Value) -> Value:
-        return (
-            c(topi.strided_slice, y, axis=along, start=size - 1, count=size, step=-1)
-            if reverse
-            else y
-        )
+    def along(c: Context, axes: tuple[int, ...]) -> Value:
+        y = c.flip(x, *axes) if reverse else x
+        if exclusive:
+            widths = tuple((1, -1) if at in axes else (0, 0) for at in range(x.ndim))
+            y = c(topi.pad, y, widths=widths, value=start)
+        y = c(op, y, axis=axes[0])
+        return c.flip(y, *axes) if reverse else y
 
-    x = flipped(x)
-    if exclusive:
-        x = c(topi.pad, x, widths=tuple((1, -1) if at == along else (0, 0) for at in range(x.ndim)))
-    return flipped(c(topi.cumulative_sum, x, axis=along))
+    return c.with_axes(axis, x.ndim, along)
 
 
 def _global_pool(op: Operator, c: Context, x: Value) -> Value:
@@ -94,6 +96,8 @@ def _softmax(op: Operator, c: Context, x: Value, *, axis: int | None = None) -> 
     return c(op, x, axes=(first,) if c.opset >= 13 else tuple(range(first, x.ndim)))
 
 
+converts("CumSum")(functools.partial(_cumulative, topi.cumulative_sum, 0))
+converts("CumProd")(functools.partial(_cumulative, cumulative_product, 1))
 converts("ArgMax")(functools.partial(_arg_extremum, True))
 converts("ArgMin")(functools.partial(_arg_extremum, False))
 converts("GlobalAveragePool")(functools.partial(_global_pool, topi.reduce_mean))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tensmith import graph, ir
-from tensmith.frontends.onnx.converter import Context, converts, numbers, one_of, sizes
+from tensmith.frontends.onnx.converter import Context, converts, numbers, one_of
 from tensmith.graph import Value
 from tensmith.ir import Array
 
@@ -58,9 +58,9 @@ def resize(
         coordinate_transformation_mode, "Resize with coordinate_transformation_mode", *_MAPPINGS
     )
     rounding = _ROUNDINGS[one_of(nearest_mode, "Resize with nearest_mode", *_ROUNDINGS)]
-    chosen = c.axes(axes or None, x)
+    chosen = [a % x.ndim for a in axes or range(x.ndim)]
     factors = () if scales is None else numbers(scales, "a Resize's scales")
-    lengths = () if target is None else sizes(target, "a Resize's sizes")
+    lengths = () if target is None else c.sizes(target, "a Resize's sizes")
     counts = sorted([len(factors), len(lengths)])
     c.require(counts == [0, len(chosen)], "it needs either a scale or a size for each axis")
     c.require(all(factor > 0 for factor in factors), "its scales must be positive")

@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from tensmith import ir, topi
-from tensmith.frontends.onnx.converter import Context, converts, expressions, numbers, one_of, sizes
-from tensmith.graph import Value
+from tensmith import graph, ir, topi
+from tensmith.frontends.onnx.context import Context, Integers, one_of, spread
+from tensmith.frontends.onnx.converter import converts
+from tensmith.graph import LARGEST_SIZE, Value
 from tensmith.ir import Dim
-
-Integers = Value | Sequence[int]
-"""An operand that was an attribute in early opsets, and is an input in later ones."""
-
-_BEYOND_ANY_SIZE = 2**48
 
 
 @converts("Constant")
@@ -24,88 +19,92 @@ def constant(
     c: Context,
     *,
     value: ir.Array | None = None,
+    sparse_value: ir.Array | None = None,
     value_float: float | None = None,
     value_floats: Sequence[float] | None = None,
     value_int: int | None = None,
     value_ints: Sequence[int] | None = None,
 ) -> Value:
-    forms = (value, None), (value_float, "float32"), (value_floats, "float32")
+    forms = (value, None), (sparse_value, None), (value_float, "float32"), (value_floats, "float32")
     for data, dtype in (*forms, (value_int, "int64"), (value_ints, "int64")):
         if data is not None:
             return c.builder.constant(data, dtype)
     raise ir.CompileError("it has no value")
 
 
-def _counts(c: Context, value: Integers, role: str) -> ir.Shape:
-    found = sizes(value, role)
-    for size in found:
-        c.require(size >= 0, f"{role} must not be negative, and is {ir.format_shape(found)}")
-    return found
-
-
 @converts("ConstantOfShape")
 def constant_of_shape(c: Context, shape: Value, *, value: ir.Array | None = None) -> Value:
     fill = np.zeros(1, np.float32) if value is None else value
     c.require(fill.size == 1, "its value must have one element")
-    return c(
-        topi.full, shape=_counts(c, shape, "a shape"), value=ir.const(fill.flat[0], fill.dtype)
-    )
+    return c(topi.full, shape=c.sizes(shape, "a size", 0), value=ir.const(fill.flat[0], fill.dtype))
 
 
 @converts("Range")
 def arange(c: Context, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
     c.require(all(x.type.size == 1 for x in (start, limit, delta)), "its inputs must be scalars")
-    [step] = numbers(delta, "a Range's step")
-    c.require(step != 0, "its step must not be 0")
-    if start.dtype.is_float:
-        steps = (
-            numbers(limit, "a Range of floats")[0] - numbers(start, "a Range of floats")[0]
-        ) / step
-        c.require(math.isfinite(steps), "its ends must be finite")
-        count: Dim = math.ceil(steps)
-    else:
-        distance = sizes(limit, "a Range")[0] - sizes(start, "a Range")[0]
-        count = ir.ceildiv(distance if step > 0 else -distance, abs(step))
-    [first] = expressions(start, "a Range")
-    return c(
-        topi.arange,
-        count=ir.as_dim(ir.maximum(count, 0)),
-        start=first,
-        step=ir.const(step, start.dtype),
+    start, limit, delta = (c.reshape(x, ()) for x in (start, limit, delta))
+    moves = c(topi.bitwise_not, c(topi.equal, delta, 0))
+    c.require(graph.truth(c.builder, moves), "its step must not be 0")
+    first, stop, step = (
+        graph.exact_size(c.builder, items[0]) if (items := graph.elements(x)) else None
+        for x in (start, limit, delta)
     )
+    if first is not None and stop is not None and isinstance(step, ir.Const):
+        steps = ir.ceildiv(stop - first if step.value > 0 else first - stop, abs(step.value))
+        count = graph.settle(c.builder, ir.maximum(steps, 0))
+    else:
+        distance = c(topi.subtract, *(c.cast(x, _wide_enough(x)) for x in (limit, start)))
+        ratio = c(topi.divide, c.cast(distance, ir.FLOAT64), c.cast(delta, ir.FLOAT64))
+        count = c.size(c.cast(c(topi.relu, c(topi.ceil, ratio)), ir.INT64), "its length", 0)
+    zero, one = (ir.const(number, start.dtype) for number in (0, 1))
+    positions = c(topi.arange, count=count, start=zero, step=one)
+    if first is ir.as_expr(0) and step is ir.as_expr(1):
+        return positions
+    return c(topi.add, start, c(topi.multiply, positions, delta))
 
 
-@converts("Shape")
+def _wide_enough(x: Value) -> ir.DType:
+    """For the difference of two such numbers."""
+    return x.dtype if x.dtype.is_float else ir.INT64
+
+
+@converts("Shape", exact=True)
 def shape(c: Context, x: Value, *, start: int = 0, end: int | None = None) -> Value:
     dims = x.shape[start:end]
     return c.builder.literal(map(ir.as_expr, dims), (len(dims),), ir.INT64)
 
 
-@converts("Size")
+@converts("Size", exact=True)
 def size(c: Context, x: Value) -> Value:
     return c.builder.literal([ir.as_expr(x.type.size)], (), ir.INT64)
 
 
 @converts("Reshape")
 def reshape(c: Context, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    wanted = list(sizes(shape, "a Reshape's shape"))
-    message = f"{x.type} cannot be reshaped to {ir.format_shape(wanted)}"
+    given = c.sizes(shape, "a size", -1)
+    message = f"{x.type} cannot be reshaped to {ir.format_shape(given)}"
+    wanted = [ir.as_expr(size) for size in given]
     for at, size in enumerate(wanted):
-        if size == 0 and not allowzero:
-            c.require(at < x.ndim, message)
-            wanted[at] = x.shape[at]
-        elif size != -1 or wanted.count(-1) > 1:
-            c.require(size >= 0, message)
-            if not allowzero and at < x.ndim and size != x.shape[at]:
-                # A size that turns out to be 0 would stand for the input's, which this is not.
-                c.require((ir.as_expr(size) > 0) | ir.equal(x.shape[at], 0), message)
-    if -1 in wanted:
-        known = ir.product(size for size in wanted if size != -1)
-        c.require(known != 0, message)
-        rest = wanted[wanted.index(-1)] = ir.as_dim(x.type.size // known)
+        if allowzero:
+            break
+        if size.lo < 0 or size.hi == 0:  # a 0 stands for the input's size
+            c.require(at < x.ndim or ~ir.equal(size, 0), message)
+            wanted[at] = ir.select(ir.equal(size, 0), x.shape[at] if at < x.ndim else 0, size)
+        elif (
+            at < x.ndim and size is not x.shape[at]
+        ):  # which one that is made of sizes is not meant to
+            c.require((size > 0) | ir.equal(x.shape[at], 0), message)
+    is_open = [size < 0 if size.lo < 0 else ir.FALSE for size in wanted]
+    if (count := ir.as_dim(sum(ir.select(test, 1, 0) for test in is_open))) != 0:
+        pairs = list(zip(is_open, wanted, strict=True))
+        known = ir.product(ir.select(test, 1, size) for test, size in pairs)
+        c.require(count <= 1, message)
+        c.require(known != 0 or ir.equal(count, 0), message)
+        rest = x.type.size // known
         if ir.product([rest, known]) != x.type.size:
-            c.require(known > 0, message)
-    return c.reshape(x, wanted)
+            c.require(ir.equal(count, 0) | (known > 0), message)
+        wanted = [ir.select(test, rest, size) for test, size in pairs]
+    return c.reshape(x, [graph.settle(c.builder, size) for size in wanted])
 
 
 @converts("Flatten")
@@ -121,18 +120,24 @@ def squeeze(c: Context, x: Value, axes: Integers | None = None) -> Value:
         for size in x.shape:
             c.require(isinstance(size, int) or ~ir.equal(size, 1), message)
         return c.reshape(x, [size for size in x.shape if size != 1])
-    dropped = topi.resolve_axes(numbers(axes, "a list of axes"), x.ndim)
-    for axis in dropped:
-        c.require(ir.equal(x.shape[axis], 1), f"axis {axis} of {x.type} must have size 1")
-    return c.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+    def without(c: Context, dropped: tuple[int, ...]) -> Value:
+        for axis in dropped:
+            c.require(ir.equal(x.shape[axis], 1), f"axis {axis} of {x.type} must have size 1")
+        return c.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+    return c.with_axes(axes, x.ndim, without)
 
 
 @converts("Unsqueeze")
 def unsqueeze(c: Context, x: Value, axes: Integers) -> Value:
-    added, shape = numbers(axes, "a list of axes"), list(x.shape)
-    for axis in topi.resolve_axes(added, x.ndim + len(added)):
-        shape.insert(axis, 1)
-    return c.reshape(x, shape)
+    rank = x.ndim + len(c.sizes(axes, "an axis"))
+
+    def with_ones(c: Context, added: tuple[int, ...]) -> Value:
+        sizes = iter(x.shape)
+        return c.reshape(x, [1 if axis in added else next(sizes) for axis in range(rank)])
+
+    return c.with_axes(axes, rank, with_ones)
 
 
 @converts("Transpose")
@@ -142,12 +147,19 @@ def transpose(c: Context, x: Value, *, perm: tuple[int, ...] | None = None) -> V
 
 @converts("Expand")
 def expand(c: Context, x: Value, shape: Value) -> Value:
-    return c(topi.broadcast_to, x, shape=_counts(c, shape, "an Expand's shape"))
+    sizes = c.sizes(shape, "a size", 0)
+    [x] = graph.broadcast(c.builder, [x], sizes)
+    # A size of the shape that turns out to be 1 gives way to the tensor's.
+    pairs = itertools.zip_longest(sizes[::-1], x.shape[::-1][: len(sizes)], fillvalue=1)
+    kept = [size if own == 1 else own for size, own in pairs]
+    for size, own in zip(sizes[::-1], kept, strict=True):
+        c.require(ir.equal(size, own) | ir.equal(size, 1), f"{x.type} cannot be expanded to {size}")
+    return c(topi.broadcast_to, x, shape=tuple(kept[::-1]))
 
 
 @converts("Tile")
 def tile(c: Context, x: Value, repeats: Value) -> Value:
-    return c(topi.tile, x, repeats=_counts(c, repeats, "a Tile's repeats"))
+    return c(topi.tile, x, repeats=c.sizes(repeats, "a count of repeats", 0))
 
 
 @converts("Concat")
@@ -157,7 +169,7 @@ def concat(c: Context, *parts: Value, axis: int) -> Value:
 
 def _position(index: Dim, size: Dim) -> Dim:
     """An end of a slice, counted from the back if it is negative. It may lie outside the axis."""
-    if isinstance(index, int) and abs(index) >= _BEYOND_ANY_SIZE:
+    if isinstance(index, int) and abs(index) >= LARGEST_SIZE:
         return size if index > 0 else -1
     return ir.select(ir.as_expr(index) < 0, index + size, index)
 
@@ -171,25 +183,32 @@ def strided_slice(
     axes: Integers | None = None,
     steps: Value | None = None,
 ) -> Value:
-    firsts, stops = sizes(starts, "a Slice's start"), sizes(ends, "a Slice's end")
-    chosen = c.axes(range(len(firsts)) if axes is None else axes, x)
-    strides = [1] * len(firsts) if steps is None else numbers(steps, "a Slice's step")
+    firsts, stops = c.sizes(starts, "a start"), c.sizes(ends, "an end")
+    chosen = c.axes(range(len(firsts)) if axes is None else axes, x.ndim)
+    strides = [1] * len(firsts) if steps is None else c.sizes(steps, "a step")
     c.require(
         len(firsts) == len(stops) == len(chosen) == len(strides), "its lists differ in length"
     )
-    c.require(0 not in strides, "its step must not be 0")
-    for axis, first, stop, step in zip(chosen, firsts, stops, strides, strict=True):
-        size, step = x.shape[axis], max(min(step, _BEYOND_ANY_SIZE), -_BEYOND_ANY_SIZE)
+    columns = zip((firsts, stops, strides), (0, LARGEST_SIZE, 1), strict=True)
+    rows = zip(
+        *(spread(chosen, values, x.ndim, default) for values, default in columns), strict=True
+    )
+    for axis, (first, stop, stride) in enumerate(rows):
+        if (first, stop, stride) == (0, LARGEST_SIZE, 1):
+            continue
+        c.require(~ir.equal(stride, 0), "its step must not be 0")
+        size, forward = x.shape[axis], ir.as_expr(stride) > 0
+        step = ir.clamp(stride, -LARGEST_SIZE, LARGEST_SIZE)
         # An end is clamped only where the slice is not empty anyway, which keeps sizes simple.
         start = ir.maximum(_position(first, size), 0)
-        if step > 0:
-            distance = ir.minimum(_position(stop, size), size) - start
-        else:
-            start = ir.minimum(start, size - 1)
-            distance = start - ir.maximum(_position(stop, size), -1)
-        count = ir.as_dim(ir.maximum(ir.ceildiv(distance, abs(step)), 0))
-        step = 1 if ir.as_expr(count).hi <= 1 else step
-        x = c(topi.strided_slice, x, axis=axis, start=ir.as_dim(start), count=count, step=step)
+        start = ir.select(forward, start, ir.minimum(start, size - 1))
+        distance = ir.select(
+            forward,
+            ir.minimum(_position(stop, size), size) - start,
+            start - ir.maximum(_position(stop, size), -1),
+        )
+        count = ir.maximum(ir.ceildiv(distance, abs(step)), 0)
+        x = c.slice(x, axis, start, graph.settle(c.builder, count), 1 if count.hi <= 1 else step)
     return x
 
 
@@ -212,17 +231,14 @@ def split(
             f"{size} must split into {parts} equal parts",
         )
     else:
-        lengths = _counts(c, split, "a Split's sizes")
+        lengths = c.sizes(split, "the size of a part", 0)
         c.require(
             ir.equal(sum(lengths), size) & (len(lengths) == parts),
             f"its {parts} sizes must add up to {size}",
         )
     starts = ir.as_shape(itertools.accumulate(lengths, initial=0))
     pairs = zip(starts, lengths, strict=False)
-    return [
-        c(topi.strided_slice, x, axis=axis % x.ndim, start=start, count=count)
-        for start, count in pairs
-    ]
+    return [c.slice(x, axis, start, count) for start, count in pairs]
 
 
 @converts("Pad")
@@ -235,17 +251,25 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Value:
-    amounts = sizes(pads, "a Pad's widths")
-    chosen = c.axes(axes, x)
+    amounts, chosen = c.sizes(pads, "a width"), c.axes(axes, x.ndim)
     c.require(
         len(amounts) == 2 * len(chosen), f"it needs two widths for each of {len(chosen)} axes"
     )
-    widths: list[tuple[Dim, Dim]] = [(0, 0)] * x.ndim
-    for at, axis in enumerate(chosen):
-        widths[axis] = amounts[at], amounts[len(chosen) + at]
+    sides = amounts[: len(chosen)], amounts[len(chosen) :]
+    widths = list(zip(*(spread(chosen, side, x.ndim, 0) for side in sides), strict=True))
+    for axis, (size, (before, after)) in enumerate(zip(x.shape, widths, strict=True)):
+        c.require(before + size + after >= 0, f"{x.type} is too small for this padding")
+        padded = graph.settle(c.builder, before + size + after)
+        widths[axis] = before, ir.as_dim(padded - size - before)
     if one_of(mode, "Pad with mode", "constant", "edge", "reflect", "wrap") == "constant":
-        fill = next(iter(numbers(value, "a Pad's value")), 0) if isinstance(value, Value) else value
-        return c(topi.pad, x, widths=tuple(widths), value=0 if fill is None else fill)
+        if not isinstance(value, Value) or value.type.size == 0:
+            return c(
+                topi.pad, x, widths=tuple(widths), value=value if isinstance(value, float) else 0
+            )
+        if value.data is not None:
+            return c(topi.pad, x, widths=tuple(widths), value=value.data.flat[0].item())
+        inside = c(topi.pad, c(topi.full, shape=x.shape, value=ir.TRUE), widths=tuple(widths))
+        return c(topi.where, inside, c(topi.pad, x, widths=tuple(widths)), c.reshape(value, ()))
     # What is cropped is gone before the rest is reflected or repeated.
     cropped, added = (
         tuple((ir.as_dim(limit(a, 0)), ir.as_dim(limit(b, 0))) for a, b in widths)
