@@ -177,7 +177,7 @@ class Expressions:
         }
         last = max(rank.values())
         late = [term for term in parts if rank[term] == last]
-        late = late[-1:] if len(late) == len(parts) else late
+        late = late[len(late) // 2 :] if len(late) == len(parts) else late
         rest = index.linear([(term, parts.pop(term)) for term in late])
         return index.linear(parts.items(), offset), rest
 

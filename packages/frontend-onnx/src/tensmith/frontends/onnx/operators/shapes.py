@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -257,25 +258,28 @@ def pad(
     )
     sides = amounts[: len(chosen)], amounts[len(chosen) :]
     widths = list(zip(*(spread(chosen, side, x.ndim, 0) for side in sides), strict=True))
-    for axis, (size, (before, after)) in enumerate(zip(x.shape, widths, strict=True)):
+    for size, (before, after) in zip(x.shape, widths, strict=True):
         c.require(before + size + after >= 0, f"{x.type} is too small for this padding")
-        padded = graph.settle(c.builder, before + size + after)
-        widths[axis] = before, ir.as_dim(padded - size - before)
-    if one_of(mode, "Pad with mode", "constant", "edge", "reflect", "wrap") == "constant":
-        if not isinstance(value, Value) or value.type.size == 0:
-            return c(
-                topi.pad, x, widths=tuple(widths), value=value if isinstance(value, float) else 0
-            )
-        if value.data is not None:
-            return c(topi.pad, x, widths=tuple(widths), value=value.data.flat[0].item())
-        inside = c(topi.pad, c(topi.full, shape=x.shape, value=ir.TRUE), widths=tuple(widths))
-        return c(topi.where, inside, c(topi.pad, x, widths=tuple(widths)), c.reshape(value, ()))
-    # What is cropped is gone before the rest is reflected or repeated.
-    cropped, added = (
-        tuple((ir.as_dim(limit(a, 0)), ir.as_dim(limit(b, 0))) for a, b in widths)
-        for limit in (ir.minimum, ir.maximum)
-    )
-    return c(topi.pad, c(topi.pad, x, widths=cropped), widths=added, mode=mode)
+
+    def padded(x: Value, widths: Sequence[tuple[Dim, Dim]], **options: Any) -> Value:
+        """Each size that data decides becomes one symbol, or their products would be huge."""
+        pairs = zip(x.shape, widths, strict=True)
+        ends = [(a, ir.as_dim(graph.settle(c.builder, a + n + b) - a - n)) for n, (a, b) in pairs]
+        return c(topi.pad, x, widths=tuple(ends), **options)
+
+    if one_of(mode, "Pad with mode", "constant", "edge", "reflect", "wrap") != "constant":
+        # What is cropped is gone before the rest is reflected or repeated.
+        cropped, added = (
+            [(ir.as_dim(limit(a, 0)), ir.as_dim(limit(b, 0))) for a, b in widths]
+            for limit in (ir.minimum, ir.maximum)
+        )
+        return padded(padded(x, cropped), added, mode=mode)
+    if not isinstance(value, Value) or value.type.size == 0:
+        return padded(x, widths, value=value if isinstance(value, float) else 0)
+    if value.data is not None:
+        return padded(x, widths, value=value.data.flat[0].item())
+    inside = padded(c(topi.full, shape=x.shape, value=ir.TRUE), widths)
+    return c(topi.where, inside, padded(x, widths), c.reshape(value, ()))
 
 
 @converts("Gather")
