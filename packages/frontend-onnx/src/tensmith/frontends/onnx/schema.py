@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import onnx
 from onnx.defs import OpSchema
 from tensmith import ir
-from tensmith.frontends.onnx import signature
+from tensmith.frontends.onnx import signature, tensors
 from tensmith.graph import Operand, Value
 from tensmith.graph.containers import form_of
 
@@ -135,3 +135,9 @@ def find(domain: str, op_type: str, opset: int) -> Schema | None:
             f"{op_type} as it was before opset {OLDEST_OPSET}; use onnx.version_converter"
         )
     return Schema(schema, opset)
+
+
+def check_result(op_type: str, opset: int, dtype: ir.DType) -> None:
+    """For an operator whose attributes choose the element type of its result."""
+    if tensors.type_name(dtype) not in onnx.defs.get_schema(op_type, opset).outputs[0].types:
+        raise ir.TypeCheckError(f"its result cannot be {dtype} in opset {opset}")

@@ -47,7 +47,7 @@ def type_proto(form: Form) -> onnx.TypeProto:
 
 def type_name(form: Form) -> str:
     """As schemas spell it."""
-    name = f"tensor({onnx.TensorProto.DataType.Name(_code(form.dtype)).lower()})"
+    name = tensors.type_name(form.dtype)
     name = f"seq({name})" if form.is_sequence else name
     return f"optional({name})" if form.is_optional else name
 
