@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from tensmith import compiler, te
-from tensmith.te import maths
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -70,7 +69,7 @@ def assert_close(actual, exact, bound):
 def test_a_function_stays_within_its_bound(name, dtype, cpu):
     x, bound = arguments(dtype), BOUNDS[name][dtype == "float64"]
     oracle_error = float(np.finfo(np.longdouble).eps)
-    assert_close(compiled(getattr(maths, name), cpu, x), exactly(name, x), bound + oracle_error)
+    assert_close(compiled(getattr(te, name), cpu, x), exactly(name, x), bound + oracle_error)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +86,7 @@ def test_a_function_stays_within_its_bound(name, dtype, cpu):
 )
 def test_some_values_are_exact(name, table, cpu):
     x, expected = np.array(table, np.float32).T
-    np.testing.assert_array_equal(compiled(getattr(maths, name), cpu, x), expected)
+    np.testing.assert_array_equal(compiled(getattr(te, name), cpu, x), expected)
 
 
 def pairs():

@@ -108,6 +108,25 @@ def test_arithmetic_is_done_in_the_wide_type(name):
     assert_same_bits(te.evaluate(Y, {A: a[1:], B: b[1:]}), expected)
 
 
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "float8_e5m2", "int4"])
+def test_totals_are_kept_in_the_wide_type(name):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(0, 8, shape).astype(name) for shape in ((5, 600), (600, 19)))
+    A, B, k = te.placeholder(a.shape, name), te.placeholder(b.shape, name), te.reduce_axis(600)
+    outputs = [
+        te.compute((5, 19), lambda i, j: te.sum(A[i, k] * B[k, j], k)),
+        te.compute((5,), lambda i: te.sum(A[i, k], k, init=4)),
+        te.compute((19,), lambda j: te.max(B[k, j], k)),
+        te.scan(ir.ops.ADD, A, 1),
+    ]
+    x, y = a.astype(np.int64), b.astype(np.int64)
+    exact = [x @ y, x.sum(1) + 4, y.max(0), x.cumsum(1)]
+    compiled = compiler.compile(te.function([A, B], outputs))(a, b)
+    for output, actual, expected in zip(outputs, compiled, exact, strict=True):
+        assert_same_bits(actual, expected.astype(name))
+        assert_same_bits(te.evaluate(output, {A: a, B: b}), expected.astype(name))
+
+
 def test_a_bitcast_shows_the_encoding():
     a = np.array([1, -2, 448], ml_dtypes.float8_e4m3fn)
     A = te.placeholder(a.shape, a.dtype)

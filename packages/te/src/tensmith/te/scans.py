@@ -34,5 +34,9 @@ def scan(op: ir.Op, x: Tensor, axis: int, name: str = "scan") -> Tensor:
         raise ir.TypeCheckError(f"cannot scan {x.dtype} values by {op}")
     if axis not in range(x.ndim):
         raise ir.TypeCheckError(f"there is no axis {axis} in `{x}`")
-    terms = compute(x.shape, lambda *at: x[at], name)
-    return Scan(name, x.shape, x.dtype, "global", terms.axes, terms.body, terms.guards, op, axis)
+    wide = x.dtype.wide
+    terms = compute(x.shape, lambda *at: x[at].astype(wide), name)
+    totals = Scan(name, x.shape, wide, "global", terms.axes, terms.body, terms.guards, op, axis)
+    if x.dtype.is_narrow:
+        return compute(x.shape, lambda *at: totals[at].astype(x.dtype), name)
+    return totals

@@ -105,7 +105,10 @@ def _own_tensor(reduction: tir.Reduce, name: str) -> Expr:
 def reduce(
     op: ir.Op, term: Operand, axis: Var | Sequence[Var], init: Operand | None = None
 ) -> Expr:
-    """`init` combined with `term` over the axes, by ADD, MUL, MIN or MAX."""
+    """`init` combined with `term` over the axes, by ADD, MUL, MIN or MAX.
+
+    Narrow values are combined in their wide type, and only the result is rounded.
+    """
     term, axes = ir.as_expr(term), (axis,) if isinstance(axis, Var) else tuple(axis)
     if op not in (ops.ADD, ops.MUL, ops.MIN, ops.MAX) or term.dtype.kind not in op.kinds:
         raise ir.TypeCheckError(f"cannot reduce {term.dtype} values by {op}")
@@ -114,6 +117,14 @@ def reduce(
     start = tir.identity(op, term.dtype) if init is None else ir.as_expr(init, term.dtype)
     if start.dtype is not term.dtype:
         raise ir.TypeCheckError(f"a reduction of {term.dtype} cannot start from a {start.dtype}")
+    if term.dtype.is_narrow:
+        wide = term.dtype.wide
+        # A product is fused with the addition that follows it, as in any other type.
+        is_product = op is ops.ADD and ir.is_op(term, ops.CAST) and ir.is_op(term.args[0], ops.MUL)
+        unrounded = term.args[0] if is_product and term.args[0].dtype is wide else term.astype(wide)
+        is_identity = init is None and op in (ops.ADD, ops.MUL)  # which the narrow type may lack
+        start = tir.identity(op, wide) if is_identity else start.astype(wide)
+        return reduce(op, unrounded, axes, start).astype(term.dtype)
     if len(set(axes)) < len(axes) or not start.free.isdisjoint(axes):
         raise ir.TypeCheckError("a reduction's axes must differ, and its init must not use them")
     if not all(isinstance(k, Var) and k.extent is not None for k in axes):

@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 from tensmith import ir, te
 from tensmith.ir import DType, Expr, ops
-from tensmith.te import Tensor, maths
+from tensmith.te import Tensor
 from tensmith.topi.shapes import broadcast_read, broadcast_shapes
 
 Operator = Callable[..., Tensor]
@@ -74,15 +74,15 @@ sin = _primitive(ops.SIN)
 cos = _primitive(ops.COS)
 atan = _primitive(ops.ATAN)
 expm1 = _primitive(ops.EXPM1)
-log1p = elementwise(maths.log1p)
-tan = elementwise(maths.tan)
-asin = elementwise(maths.asin)
-acos = elementwise(maths.acos)
-sinh = elementwise(maths.sinh)
-cosh = elementwise(maths.cosh)
-asinh = elementwise(maths.asinh)
-acosh = elementwise(maths.acosh)
-atanh = elementwise(maths.atanh)
+log1p = elementwise(te.log1p)
+tan = elementwise(te.tan)
+asin = elementwise(te.asin)
+acos = elementwise(te.acos)
+sinh = elementwise(te.sinh)
+cosh = elementwise(te.cosh)
+asinh = elementwise(te.asinh)
+acosh = elementwise(te.acosh)
+atanh = elementwise(te.atanh)
 
 _EXPONENT_BITS = 7
 
@@ -193,12 +193,12 @@ def gelu(x: Expr, *, approximate: bool = False) -> Expr:
 @elementwise
 def elu(x: Expr, *, alpha: float = 1.0, width: float = 1.0) -> Expr:
     """Below zero, `alpha * (exp(x / width) - 1)`."""
-    return ir.select(x < 0, alpha * maths.expm1(x / width), x)
+    return ir.select(x < 0, alpha * te.expm1(x / width), x)
 
 
 @elementwise
 def softplus(x: Expr) -> Expr:
-    return ir.maximum(x, 0) + maths.log1p(te.exp(-abs(x)))
+    return ir.maximum(x, 0) + te.log1p(te.exp(-abs(x)))
 
 
 @elementwise

@@ -7,9 +7,9 @@ import functools
 import numpy as np
 
 from tensmith import ir, topi
-from tensmith.frontends.onnx.converter import Context, converts, one_of
-from tensmith.frontends.onnx.operators import casts, quantization  # noqa: F401
-from tensmith.graph import Operator, Value
+from tensmith.frontends.onnx.context import Context, one_of
+from tensmith.frontends.onnx.converter import converts
+from tensmith.graph import Operand, Operator, Value
 
 _LARGEST_EXPANDED_POWER = 8
 
@@ -90,8 +90,8 @@ def mean(c: Context, *inputs: Value) -> Value:
     return c(topi.divide, _folded(topi.add, c, *inputs), len(inputs))
 
 
-@converts("Identity")  # EXACT
-def identity(c: Context, x: Value) -> Value:
+@converts("Identity", exact=True)
+def identity(c: Context, x: Operand) -> Operand:
     return x
 
 

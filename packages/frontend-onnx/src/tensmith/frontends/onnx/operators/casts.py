@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from tensmith import ir
-from tensmith.frontends.onnx.converter import Context, converts, one_of
+from tensmith.frontends.onnx.context import Context, one_of
+from tensmith.frontends.onnx.converter import converts
 from tensmith.frontends.onnx.tensors import element_type
 from tensmith.graph import Value
 from tensmith.topi import casting
@@ -21,18 +22,18 @@ def _cast(c: Context, x: Value, dtype: ir.DType, saturate: int, round_mode: str)
     return c.cast(x, dtype)
 
 
-@converts("Cast")  # EXACT
+@converts("Cast", exact=True)
 def cast(c: Context, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     return _cast(c, x, element_type(to), saturate, round_mode)
 
 
-@converts("CastLike")  # EXACT
+@converts("CastLike", exact=True)
 def cast_like(
     c: Context, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up"
 ) -> Value:
     return _cast(c, x, like.dtype, saturate, round_mode)
 
 
-@converts("BitCast")  # EXACT
+@converts("BitCast", exact=True)
 def bitcast(c: Context, x: Value, *, to: int) -> Value:
     return c(casting.bitcast, x, dtype=element_type(to))

@@ -7,7 +7,8 @@ from typing import Any
 
 from tensmith import ir, topi
 from tensmith.frontends.onnx import schema
-from tensmith.frontends.onnx.converter import Context, converts, one_of
+from tensmith.frontends.onnx.context import Context, one_of
+from tensmith.frontends.onnx.converter import converts
 from tensmith.frontends.onnx.operators import windows
 from tensmith.frontends.onnx.tensors import element_type
 from tensmith.graph import Operator, Value
@@ -44,7 +45,7 @@ def _linear(
     return c(op, x, *[_spread(c, p, x, axis, block) for p in parameters if p is not None], **how)
 
 
-@converts("QuantizeLinear")  # EXACT
+@converts("QuantizeLinear", exact=True)
 def quantize(
     c: Context,
     x: Value,
@@ -68,7 +69,7 @@ def quantize(
     return _linear(c, quantization.quantize, x, scale, zero, axis=axis, block=block_size, **how)
 
 
-@converts("DequantizeLinear")  # EXACT
+@converts("DequantizeLinear", exact=True)
 def dequantize(
     c: Context,
     x: Value,
@@ -85,7 +86,7 @@ def dequantize(
     return _linear(c, op, x, scale, zero, axis=axis, block=block_size, dtype=dtype)
 
 
-@converts("DynamicQuantizeLinear")  # EXACT
+@converts("DynamicQuantizeLinear", exact=True)
 def dynamic_quantize(c: Context, x: Value) -> tuple[Value, Value, Value]:
     flat = c.reshape(x, (x.type.size,))
     lo = c(topi.minimum, c.reshape(c(topi.reduce_min, flat, axes=(0,)), ()), 0)
@@ -95,7 +96,7 @@ def dynamic_quantize(c: Context, x: Value) -> tuple[Value, Value, Value]:
     return c(quantization.quantize, x, scale, zero, dtype=ir.UINT8), scale, zero
 
 
-@converts("DequantizePacked")  # EXACT
+@converts("DequantizePacked", exact=True)
 def dequantize_packed(
     c: Context, x: Value, *, format: str, shape: Ints, output_dtype: int = 1
 ) -> Value:
@@ -134,7 +135,7 @@ def _requantized(c: Context, total: Value, a: Value, b: Value, scale: Value, zer
     return y
 
 
-@converts("MatMulInteger")  # EXACT
+@converts("MatMulInteger", exact=True)
 def integer_matmul(
     c: Context, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
 ) -> Value:
@@ -142,7 +143,7 @@ def integer_matmul(
     return c(topi.matmul, _centred(c, a, a_zero), _centred(c, b, b_zero))
 
 
-@converts("QLinearMatMul")  # EXACT
+@converts("QLinearMatMul", exact=True)
 def quantized_matmul(
     c: Context,
     a: Value,
@@ -173,7 +174,7 @@ def _centred_filters(c: Context, weights: Value, zero: Value | None) -> Value:
     return _centred(c, weights, None if zero is None else _spread(c, zero, weights, 0))
 
 
-@converts("ConvInteger")  # EXACT
+@converts("ConvInteger", exact=True)
 def integer_convolution(
     c: Context,
     x: Value,
@@ -201,7 +202,7 @@ def integer_convolution(
     )
 
 
-@converts("QLinearConv")  # EXACT
+@converts("QLinearConv", exact=True)
 def quantized_convolution(
     c: Context,
     x: Value,
