@@ -116,5 +116,6 @@ def as_dtype(dtype: DTypeLike) -> DType:
     return _BY_NAME[name]
 
 
-UINT8, INT32, INT64 = map(as_dtype, ("uint8", "int32", "int64"))
+INT32, INT64 = map(as_dtype, ("int32", "int64"))
+UINT8, UINT32, UINT64 = map(as_dtype, ("uint8", "uint32", "uint64"))
 FLOAT16, FLOAT32, FLOAT64 = map(as_dtype, ("float16", "float32", "float64"))
