@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensmith import ir, te
-from tensmith.ir import Dim, Expr, Guard
+from tensmith.ir import Dim, Expr, Guard, Shape
 from tensmith.te import Tensor
 from tensmith.topi.shapes import replaced, resolve_axis, same_size
 
 
-def _checked_read(x: Tensor, indices: Sequence[Dim]) -> Expr:
-    """An element of `x`. The indices that are data are wrapped if negative, and checked."""
+def locate(x: Tensor, indices: Sequence[Dim]) -> tuple[list[Expr], Expr]:
+    """Positions along the first axes of `x`, and whether those that come from data lie within."""
     positions, valid = [], []
-    for i, size in zip(map(ir.as_expr, indices), x.shape, strict=True):
+    for i, size in zip(map(ir.as_expr, indices), x.shape, strict=False):
         if i.dtype is ir.INDEX:
             positions.append(i)
             continue
@@ -22,7 +22,20 @@ def _checked_read(x: Tensor, indices: Sequence[Dim]) -> Expr:
         wide, limit = i.astype(ir.INT64), ir.cast(size, ir.INT64)
         valid.append((wide >= -limit) & (wide < limit))
         positions.append(ir.select(wide < 0, wide + limit, wide).astype(ir.INDEX))
-    return ir.check(ir.all_of(valid), x[positions])
+    return positions, ir.all_of(valid)
+
+
+def _checked_read(x: Tensor, indices: Sequence[Dim]) -> Expr:
+    positions, valid = locate(x, indices)
+    return ir.check(valid, x[positions])
+
+
+def fit_beside(x: Tensor, indices: Tensor, axis: int) -> list[Guard]:
+    """That `indices` is no larger than `x` along the other axes."""
+    message = f"indices of {indices.type} do not fit {x.type}"
+    ir.require(indices.ndim == x.ndim, message)
+    others = [at for at in range(x.ndim) if at != axis]
+    return [g for at in others for g in ir.require(indices.shape[at] <= x.shape[at], message)]
 
 
 def take(x: Tensor, indices: Tensor, *, axis: int = 0, checked: bool = True) -> Tensor:
@@ -45,10 +58,7 @@ def take(x: Tensor, indices: Tensor, *, axis: int = 0, checked: bool = True) -> 
 def take_along_axis(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     """For each element of `indices`, the element of `x` with that index along `axis`."""
     axis = resolve_axis(axis, x.ndim)
-    message = f"indices of {indices.type} do not fit {x.type}"
-    ir.require(indices.ndim == x.ndim, message)
-    others = [at for at in range(x.ndim) if at != axis]
-    guards = [g for at in others for g in ir.require(indices.shape[at] <= x.shape[at], message)]
+    guards = fit_beside(x, indices, axis)
     return te.compute(
         indices.shape,
         lambda *at: _checked_read(x, replaced(at, axis, indices[at])),
@@ -60,12 +70,11 @@ def take_along_axis(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 def gather_nd(x: Tensor, indices: Tensor, *, batch_axes: int = 0) -> Tensor:
     """The slices of `x` that the rows of `indices` name. Both start with the batch axes."""
     message = f"indices of {indices.type} do not fit {x.type}"
-    depth = indices.shape[-1] if 0 <= batch_axes < indices.ndim else None
-    if not isinstance(depth, int) or batch_axes + depth > x.ndim:
-        raise ir.TypeCheckError(message)
-    guards: list[Guard] = []
-    for a, b in zip(x.shape[:batch_axes], indices.shape, strict=False):
-        guards += same_size(a, b, message)[1]
+    ir.require(0 <= batch_axes < min(indices.ndim, x.ndim), message)
+    if not isinstance(depth := indices.shape[-1], int):
+        raise ir.UnsupportedError("rows of indices whose length is not fixed")
+    ir.require(batch_axes + depth <= x.ndim, message)
+    guards = same_shape(x.shape[:batch_axes], indices.shape[:batch_axes], message)
     outer = indices.ndim - 1
 
     def element(*at: Expr) -> Expr:
@@ -74,3 +83,37 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_axes: int = 0) -> Tensor:
 
     shape = (*indices.shape[:-1], *x.shape[batch_axes + depth :])
     return te.compute(shape, element, "gather_nd", guards)
+
+
+def one_hot(indices: Tensor, values: Tensor, *, depth: Dim, axis: int = -1) -> Tensor:
+    """Along a new axis, `values[1]` at each index and `values[0]` elsewhere. None wraps around."""
+    axis = resolve_axis(axis, indices.ndim + 1)
+    guards = same_shape(values.shape, (2,), f"{values.type} must be the values for off and on")
+
+    def element(*at: Expr) -> Expr:
+        is_on = ir.equal(indices[(*at[:axis], *at[axis + 1 :])], at[axis].astype(indices.dtype))
+        return ir.select(is_on, values[1], values[0])
+
+    shape = (*indices.shape[:axis], depth, *indices.shape[axis:])
+    return te.compute(shape, element, "one_hot", guards)
+
+
+def reverse_sequences(x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: int) -> Tensor:
+    """`x` with the first `lengths[i]` steps of each batch item `i` in reverse order."""
+    batch_axis, time_axis = resolve_axis(batch_axis, x.ndim), resolve_axis(time_axis, x.ndim)
+    ir.require(batch_axis != time_axis, "the batch axis must not be the time axis")
+    message = f"{lengths.type} must have one length for each batch item of {x.type}"
+    guards = same_shape(lengths.shape, (x.shape[batch_axis],), message)
+
+    def element(*at: Expr) -> Expr:
+        length, now = lengths[at[batch_axis]].astype(ir.INT64), at[time_axis].astype(ir.INT64)
+        source = ir.select(now < length, length - 1 - now, now).astype(ir.INDEX)
+        fits = (length >= 0) & (length <= ir.cast(x.shape[time_axis], ir.INT64))
+        return ir.check(fits, x[replaced(at, time_axis, source)])
+
+    return te.compute(x.shape, element, "reverse_sequences", guards)
+
+
+def same_shape(given: Shape, wanted: Shape, message: str) -> list[Guard]:
+    ir.require(len(given) == len(wanted), message)
+    return [g for a, b in zip(given, wanted, strict=True) for g in same_size(a, b, message)[1]]
