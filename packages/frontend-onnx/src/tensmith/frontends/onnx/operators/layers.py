@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensmith import ir, topi
-from tensmith.frontends.onnx.converter import Context, converts, numbers, one_of
+from tensmith.frontends.onnx.converter import Context, converts, one_of
 from tensmith.graph import Value
 
 
@@ -36,21 +36,6 @@ def gemm(
     c.require(fits, f"it needs two matrices, not {a.type} and {b.type}")
     y = scaled(c(topi.matmul, swapped(a) if transA else a, swapped(b) if transB else b), alpha)
     return y if bias is None or beta == 0 else c.onto(topi.add, y, scaled(bias, beta))
-
-
-@converts("Dropout")
-def dropout(
-    c: Context,
-    x: Value,
-    ratio: Value | float | None = None,
-    training_mode: Value | None = None,
-    *,
-    seed: int = 0,
-) -> list[Value]:
-    if training_mode is not None and any(numbers(training_mode, "a Dropout's training mode")):
-        raise ir.UnsupportedError("Dropout in training mode")
-    kept = ir.const(1, ir.BOOL if c.opset >= 10 else x.dtype)
-    return [x, c(topi.full, shape=x.shape, value=kept)] if c.output_count > 1 else [x]
 
 
 def _affine(c: Context, x: Value, scale: Value, bias: Value | None) -> Value:
