@@ -51,6 +51,8 @@ def test_a_kernel_of_whole_strides_is_one_convolution(b, random):
 def test_resampling_weighs_its_sources(b, random, evaluate):
     x = random(3, 2)
     sources, weights = np.array([[0, 1], [1, 2]]), np.array([[0.5, 0.25], [0.5, 0.75]])
-    y = graph.resample(b, b.input("x", x.shape), 0, sources, weights)
+    y = graph.resample(
+        b, b.input("x", x.shape), 0, b.constant(sources), b.constant(weights, x.dtype)
+    )
     [actual] = evaluate(b.finish({"y": y}), x)
     np.testing.assert_allclose(actual, [(x[0] + x[1]) / 2, (x[1] + 3 * x[2]) / 4], atol=1e-6)

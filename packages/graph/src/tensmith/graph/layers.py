@@ -14,9 +14,9 @@ from typing import NamedTuple
 from tensmith import ir, topi
 from tensmith.graph.builder import Builder
 from tensmith.graph.core import Value
-from tensmith.ir import Array
 
 _LONGEST_STRIDE = 1 << 12
+_MOST_UNROLLED_TAPS = 4
 
 
 class _Phases(NamedTuple):
@@ -107,12 +107,29 @@ def transposed_convolution(
     return b.apply(topi.pad, y, widths=((0, 0), *map(ir.as_shape, crop), (0, 0)))
 
 
-def resample(b: Builder, x: Value, axis: int, sources: Array, weights: Array | None) -> Value:
-    """Along `axis`, element `i` is the sum over `t` of `weights[t, i] * x[sources[t, i]]`."""
-    taps = [b.apply(topi.take, x, b.constant(row, ir.INT64), axis=axis) for row in sources]
+def resample(b: Builder, x: Value, axis: int, sources: Value, weights: Value | None) -> Value:
+    """Along `axis`, element `i` is the sum over `t` of `weights[t, i] * x[sources[t, i]]`.
+
+    Nothing checks the sources, so they must lie within the axis.
+    """
+    taps, count = sources.shape
+    trailing = (1,) * (x.ndim - 1 - axis)
+
+    def taken(indices: Value) -> Value:
+        return b.apply(topi.take, x, indices, axis=axis, checked=False)
+
+    def row(table: Value, tap: int, *units: int) -> Value:
+        part = b.apply(topi.strided_slice, table, axis=0, start=tap, count=1)
+        return b.apply(topi.reshape, part, shape=(count, *units))
+
     if weights is None:
-        return taps[0]
-    shape = (-1, *[1] * (x.ndim - 1 - axis))
-    factors = [b.constant(row.reshape(shape), x.dtype) for row in weights]
-    terms = [b.apply(topi.multiply, *pair) for pair in zip(taps, factors, strict=True)]
+        return taken(row(sources, 0))
+    if not isinstance(taps, int) or taps > _MOST_UNROLLED_TAPS:
+        weights = b.apply(topi.reshape, weights, shape=(taps, count, *trailing))
+        products = b.apply(topi.multiply, taken(sources), weights)
+        return b.apply(topi.reduce_sum, products, axes=(axis,))
+    terms = [
+        b.apply(topi.multiply, taken(row(sources, tap)), row(weights, tap, *trailing))
+        for tap in range(taps)
+    ]
     return functools.reduce(functools.partial(b.apply, topi.add), terms)

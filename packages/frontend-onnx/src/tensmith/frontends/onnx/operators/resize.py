@@ -1,34 +1,65 @@
-"""Resize, along axes of known size."""
+"""Resize and Upsample."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Sequence
 
-import numpy as np
-
-from tensmith import graph, ir
-from tensmith.frontends.onnx.converter import Context, converts, numbers, one_of
-from tensmith.graph import Value
-from tensmith.ir import Array
-
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
-_MAPPINGS = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
-_LONGEST_AXIS = 1 << 24
+from tensmith import ir, topi
+from tensmith.frontends.onnx.converter import Context, converts, one_of
+from tensmith.graph import Value, resizing
+from tensmith.topi import interpolation
 
 
-def _coordinates(mapping: str, old: int, new: int, scale: np.float32) -> Array:
-    """Where each output element lies in the input. Exporters round these in float32."""
-    at = np.arange(new, dtype=np.float32)
-    if new == 1 and mapping in ("align_corners", "pytorch_half_pixel"):
-        return at
-    if mapping == "align_corners":
-        return at * np.float32(old - 1) / np.float32(new - 1)
-    return at / scale if mapping == "asymmetric" else (at + 0.5) / scale - 0.5
+def _items(c: Context, vector: Value | None, role: str) -> list[Value]:
+    """The elements of a vector. Those that were joined in as constants stay constants."""
+    if vector is None:
+        return []
+    if vector.op is topi.concatenate and vector.ndim == 1:
+        return [item for part in vector.inputs for item in _items(c, part, role)]
+    c.require(vector.ndim == 1, f"its {role} must be a vector, not {vector.type}")
+    if not isinstance(count := vector.shape[0], int):
+        raise ir.UnsupportedError(f"a Resize whose {role} have no fixed length")
+    return [c.reshape(c.slice(vector, 0, at, 1), ()) for at in range(count)]
+
+
+def _keeping_aspect(
+    c: Context, old: Sequence[ir.Dim], bounds: Sequence[ir.Dim], policy: str
+) -> list[resizing.Target]:
+    def real(size: ir.Dim) -> ir.Expr:
+        return ir.cast(size, ir.FLOAT64)
+
+    ratios = [real(a) / real(ir.maximum(b, 1)) for a, b in zip(bounds, old, strict=True)]
+    scale = functools.reduce(ir.minimum if policy == "not_larger" else ir.maximum, ratios)
+    sizes = [c.size(c.scalar(scale * real(n) + 0.5, ir.INT64), "a size", least=0) for n in old]
+    return [resizing.Target(size, c.scalar(scale, ir.FLOAT64)) for size in sizes]
+
+
+def _scaled(c: Context, old: Sequence[ir.Dim], scales: Sequence[Value]) -> list[resizing.Target]:
+    return [
+        resizing.Target(resizing.scaled_size(c.builder, size, scale), scale)
+        for size, scale in zip(old, scales, strict=True)
+    ]
+
+
+def _mode(x: Value, mode: str) -> str:
+    others = () if x.dtype is ir.BOOL else ("linear", "cubic")
+    return str(one_of(mode, f"Resize of {x.dtype} with mode", "nearest", *others))
+
+
+@converts("Upsample")
+def upsample(
+    c: Context,
+    x: Value,
+    factors: Value | None = None,
+    *,
+    mode: str = "nearest",
+    scales: tuple[float, ...] = (),
+) -> Value:
+    items = _items(c, factors or c.builder.constant(scales, ir.FLOAT32), "scales")
+    c.require(len(items) == x.ndim, "it needs a scale for each axis")
+    method = resizing.Method(_mode(x, mode), "asymmetric", "floor")
+    return resizing.resize(c.builder, x, dict(enumerate(_scaled(c, x.shape, items))), method)
 
 
 @converts("Resize")
@@ -50,44 +81,33 @@ def resize(
     nearest_mode: str = "round_prefer_floor",
 ) -> Value:
     if c.opset < 11:
-        raise ir.UnsupportedError("Resize before opset 11")
-    one_of(antialias, "Resize with antialias", 0)
-    one_of(keep_aspect_ratio_policy, "Resize with keep_aspect_ratio_policy", "stretch")
-    one_of(mode, f"Resize of {x.dtype} with mode", "nearest", *["linear"] * x.dtype.is_float)
-    mapping = one_of(
-        coordinate_transformation_mode, "Resize with coordinate_transformation_mode", *_MAPPINGS
+        return upsample(c, x, roi, mode=mode)
+    mapping, policy = coordinate_transformation_mode, keep_aspect_ratio_policy
+    one_of(policy, "Resize with keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+    method = resizing.Method(
+        _mode(x, mode),
+        one_of(mapping, "Resize with coordinate_transformation_mode", *interpolation.MAPPINGS),
+        one_of(nearest_mode, "Resize with nearest_mode", *interpolation.ROUNDINGS),
+        cubic_coeff_a,
+        bool(antialias),
+        bool(exclude_outside),
+        extrapolation_value,
     )
-    rounding = _ROUNDINGS[one_of(nearest_mode, "Resize with nearest_mode", *_ROUNDINGS)]
-    chosen = [a % x.ndim for a in axes or range(x.ndim)]
-    factors = () if scales is None else numbers(scales, "a Resize's scales")
-    lengths = () if target is None else c.sizes(target, "a Resize's sizes")
+    topi.resolve_axes(axes, x.ndim)
+    chosen = [axis % x.ndim for axis in axes or range(x.ndim)]
+    old, factors = [x.shape[axis] for axis in chosen], _items(c, scales, "scales")
+    lengths = () if target is None else c.sizes(target, "a Resize's sizes", least=0)
     counts = sorted([len(factors), len(lengths)])
     c.require(counts == [0, len(chosen)], "it needs either a scale or a size for each axis")
-    c.require(all(factor > 0 for factor in factors), "its scales must be positive")
-
-    # The last axis first, so that the largest pass is the one that copies whole rows.
-    for at, axis in sorted(enumerate(chosen), key=lambda pair: -pair[1]):
-        old = x.shape[axis]
-        if factors[at] == 1 if factors else lengths[at] == old:
-            continue
-        new = 0 if factors else lengths[at]
-        if not isinstance(old, int) or not isinstance(new, int):
-            raise ir.UnsupportedError("Resize along an axis of symbolic size")
-        scale = np.float32(factors[at]) if factors else np.float32(new) / np.float32(max(old, 1))
-        c.require(
-            0 <= float(scale) * max(old, 1) <= _LONGEST_AXIS,
-            f"it cannot scale an axis of {old} by {scale}",
-        )
-        where = _coordinates(mapping, old, int(scale * np.float32(old)) if factors else new, scale)
-        if mode == "nearest":
-            sources, weights = rounding(where)[None], None
-        else:
-            where = np.clip(where, 0, old - 1)
-            sources, weights = (
-                np.floor(where) + np.array([[0], [1]]),
-                np.stack([1 - where % 1, where % 1]),
-            )
-        x = graph.resample(
-            c.builder, x, axis, np.clip(sources, 0, old - 1).astype(np.int64), weights
-        )
-    return x
+    if not lengths:
+        targets = _scaled(c, old, factors)
+    elif policy == "stretch":
+        targets = [resizing.Target(size) for size in lengths]
+    else:
+        targets = _keeping_aspect(c, old, lengths, policy)
+    if mapping == "tf_crop_and_resize":
+        ends = _items(c, roi, "roi")
+        c.require(len(ends) == 2 * len(chosen), "its roi needs a start and an end for each axis")
+        regions = zip(ends[: len(chosen)], ends[len(chosen) :], strict=True)
+        targets = [t._replace(region=r) for t, r in zip(targets, regions, strict=True)]
+    return resizing.resize(c.builder, x, dict(zip(chosen, targets, strict=True)), method)
