@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option, Typer
 
-from benchmark import contests, zoo
+from benchmark import contests, exports, zoo
 from benchmark.contests import Settings
 from benchmark.operators import against_onnx_runtime
 from benchmark.report import Report
@@ -71,6 +71,20 @@ def symbolic(
 ) -> None:
     """Time one symbolic build of MiniLM against its static builds."""
     _publish(contests.symbolic_against_static(Settings(threads, target), rounds), json, markdown)
+
+
+@app.command()
+def dynamic(
+    names: Annotated[list[str] | None, Argument(help=f"Of {', '.join(exports.EXPORTS)}.")] = None,
+    threads: Threads = 2,
+    target: Target = "native",
+    rounds: Rounds = 5,
+    json: Json = None,
+    markdown: Markdown = None,
+) -> None:
+    """Compile real exports once, and race ONNX Runtime at several sizes."""
+    chosen = names or list(exports.EXPORTS)
+    _publish(exports.compiled_once(chosen, Settings(threads, target), rounds), json, markdown)
 
 
 @app.command()

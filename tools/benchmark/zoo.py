@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -208,24 +209,27 @@ def onnx_file(name: str) -> Path:
         from huggingface_hub import hf_hub_download
 
         return Path(hf_hub_download(*case.source))
+    return cached_file(name, partial(_export, name))
+
+
+def cached_file(name: str, write: Callable[[Path], None]) -> Path:
+    """An ONNX file that is written on first use, in a process that then gives its memory back."""
     path = platformdirs.user_cache_path("tensmith-benchmark", ensure_exists=True) / f"{name}.onnx"
     if not path.exists():
-        with fresh_process() as process:
-            process.submit(_export, name, path).result()
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch, fresh_process() as process:
+            process.submit(write, draft := Path(scratch, path.name)).result()
+            draft.replace(path)
     return path
 
 
 def _export(name: str, path: Path) -> None:
     import torch
 
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        draft = Path(scratch, path.name)
-        torch.onnx.export(
-            *torch_module(name),
-            draft,
-            input_names=list(CASES[name].inputs()),
-            dynamo=True,
-            external_data=False,
-            verbose=False,
-        )
-        draft.replace(path)
+    torch.onnx.export(
+        *torch_module(name),
+        path,
+        input_names=list(CASES[name].inputs()),
+        dynamo=True,
+        external_data=False,
+        verbose=False,
+    )
