@@ -67,7 +67,8 @@ _DETR_NAMES: Mapping[str, str] = {
     r"conv_encoder\.model\.conv1": "model.embedder.embedder.convolution",
     r"conv_encoder\.model\.bn1": "model.embedder.embedder.normalization",
     **{
-        rf"conv_encoder\.model\.layer{n + 1}\.": f"model.encoder.stages.{n}.layers." for n in range(4)
+        rf"conv_encoder\.model\.layer{n + 1}\.": f"model.encoder.stages.{n}.layers."
+        for n in range(4)
     },
     **{rf"\.conv{n + 1}\.": f".layer.{n}.convolution." for n in range(3)},
     **{rf"\.bn{n + 1}\.": f".layer.{n}.normalization." for n in range(3)},
@@ -89,7 +90,10 @@ def _detr() -> Any:
             name = re.sub(old, new, name)
         return name
 
-    repository, backbone = "facebook/detr-resnet-50", transformers.ResNetConfig(out_features=["stage4"])
+    repository, backbone = (
+        "facebook/detr-resnet-50",
+        transformers.ResNetConfig(out_features=["stage4"]),
+    )
     model = transformers.DetrForObjectDetection(
         transformers.DetrConfig.from_pretrained(repository, backbone_config=backbone)
     )
@@ -135,14 +139,21 @@ EXPORTS = {
         tolerance=1e-3,
     ),
     "kokoro": Export(
-        partial(_write_published, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx", _KOKORO_FEATURES),
+        partial(
+            _write_published,
+            "onnx-community/Kokoro-82M-v1.0-ONNX",
+            "onnx/model.onnx",
+            _KOKORO_FEATURES,
+        ),
         _kokoro_inputs,
         [(8,), (45,)],
         chaotic_outputs=1,
     ),
     "detr": Export(
         _write_detr,
-        lambda *sizes: {"pixel_values": _RANDOM.standard_normal((sizes[0], 3, *sizes[1:]), np.float32)},
+        lambda *sizes: {
+            "pixel_values": _RANDOM.standard_normal((sizes[0], 3, *sizes[1:]), np.float32)
+        },
         [(1, 213, 320), (2, 333, 250), (1, 800, 1066)],
     ),
     "lstm": Export(

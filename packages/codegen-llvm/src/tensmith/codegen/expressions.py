@@ -63,6 +63,10 @@ class Expressions:
         self.bind(held, self.value(condition, predicate))
         return held
 
+    def remember(self, load: Expr, value: Value) -> None:
+        """Notes what a load in the present vector loop gives."""
+        self.scopes[-1].loaded[load, value.lanes, (), self.tail] = value
+
     def forget(self, buffer: tir.Buffer | None = None) -> None:
         """Drops what was loaded from a buffer that has changed, or from any."""
         loaded = self.scopes[-1].loaded

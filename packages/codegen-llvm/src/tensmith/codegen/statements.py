@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tensmith import ir, tir
-from tensmith.codegen import memory, operators
+from tensmith.codegen import memory, operators, transposes
 from tensmith.codegen.expressions import Expressions, Predicate, Scope, is_always_in_bounds
 from tensmith.codegen.text import Value, Writer, literal, type_of
 from tensmith.ir import Apply, Expr, Var
@@ -80,7 +80,11 @@ class FunctionEmitter:
         w, x = self._w, self._x
         match stmt:
             case tir.Seq():
+                squares = list(transposes.squares(stmt.parts))
                 for part in stmt.parts:
+                    for square in squares:
+                        if square.loop is part:
+                            self._load_square(square)
                     self._statement(part, predicate)
             case tir.Store():
                 self._store(stmt, predicate)
@@ -172,6 +176,14 @@ class FunctionEmitter:
         else:
             with self._if(self._x.value(loop.extent > 0)):
                 run()
+
+    def _load_square(self, square: transposes.Square) -> None:
+        x = self._x
+        x.lane, x.tail = square.loop.var, square.loop.extent
+        columns = transposes.transpose(self._w, [x.value(row) for row in square.rows])
+        for load, column in zip(square.columns, columns, strict=True):
+            x.remember(load, column)
+        x.lane = x.tail = None
 
     def _store(self, stmt: tir.Store, predicate: Predicate) -> None:
         x = self._x

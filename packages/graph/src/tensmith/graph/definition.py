@@ -149,6 +149,18 @@ def kind_of(node: Value) -> Kind:
     return definition_of(node).kind
 
 
+def permutation(node: Value) -> list[int] | None:
+    """For each axis of a node that only reorders them, where it comes from."""
+    result = definition_of(node).result
+    if not isinstance(result.body, tir.Load) or result.body.buffer.ndim != result.ndim:
+        return None
+    sources = {i: at for at, i in enumerate(result.body.args) if i in result.axes}
+    units = iter([at for at, size in enumerate(result.body.buffer.shape) if size == 1])
+    order = [sources.get(axis) if axis.hi > 0 else next(units, None) for axis in result.axes]
+    found = [at for at in order if at is not None]
+    return found if tuple(result.body.buffer.shape[at] for at in found) == result.shape else None
+
+
 def permutes_rows(view: Value) -> bool:
     """Whether a view only reorders axes, and leaves the last one where it is."""
     result = definition_of(view).result

@@ -11,7 +11,7 @@ import heapq
 from dataclasses import dataclass
 
 from tensmith.graph.core import Graph, Value, postorder
-from tensmith.graph.definition import Kind, kind_of, permutes_rows
+from tensmith.graph.definition import Kind, definition_of, kind_of, permutation, permutes_rows
 from tensmith.graph.kernel import FusedGraph, Kernel, storage
 
 MOST_NODES = 48
@@ -30,6 +30,23 @@ class _Group:
 
 def _fit(*groups: _Group) -> bool:
     return sum(len(group.members) for group in groups) <= MOST_NODES
+
+
+def _restores_layout(view: Value, anchor: Value) -> bool:
+    """Whether a view undoes the transpose before an operator that treats each channel alone.
+
+    Such an operator works as well in the layout that it was given.
+    """
+    source = anchor.inputs[0]
+    before, after = permutation(source) if source.inputs else None, permutation(view)
+    undoes = (
+        before
+        and after
+        and len(before) == len(after)
+        and [before[at] for at in after] == sorted(after)
+    )
+    channels = definition_of(anchor).operand_axes(anchor.ndim - 1)
+    return bool(undoes and channels and channels[0] == source.ndim - 1)
 
 
 def fuse(graph: Graph) -> FusedGraph:
@@ -94,7 +111,7 @@ class _Fusion:
         if kind is Kind.RESHAPE:
             kept = 1 if sources[0].ndim <= 2 else 2
             return sources[0].shape[-kept:] == node.shape[-kept:]
-        return kind is Kind.VIEW and permutes_rows(node)
+        return kind is Kind.VIEW and (permutes_rows(node) or _restores_layout(node, taken[0]))
 
     def _readers(self, group: _Group) -> set[_Group | None]:
         """The groups that read this one, directly or through views. None is the caller."""

@@ -67,17 +67,25 @@ def linear(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
 
 
 def _rejoin_digits(term: Apply, c: int, total: Terms) -> list[tuple[Expr, int]] | None:
-    """If `term` is the `x % d` of some `d * (x // d) + x % d` in `total`, what makes that `x`."""
+    """If `term` is a digit of some `d * (x // d) + x % d` in `total`, what makes that `x`.
+
+    Either digit may have been simplified to the point where only the other still shows `x`.
+    """
     for digit in factors(term):
-        if not is_op(digit, ops.MOD):
+        if not is_op(digit, ops.MOD) and not is_op(digit, ops.FLOORDIV):
             continue
         scale = _without(term, (digit,))
         assert scale is not None
         x, d = digit.args
-        partner = multiply(scale, multiply(d, floordiv(x, d)))
+        if is_op(digit, ops.MOD):
+            partner, unit = multiply(scale, multiply(d, floordiv(x, d))), c
+        elif isinstance(d, Const) and c % d.value == 0 and any(is_op(t, ops.MOD) for t in total):
+            partner, unit = multiply(scale, mod(x, d)), c // d.value
+        else:
+            continue
         wanted = terms(partner)[0]
-        if wanted and all(total.get(t) == c * k for t, k in wanted.items()):
-            return [(term, -c), (partner, -c), (multiply(scale, x), c)]
+        if wanted and all(total.get(t) == unit * k for t, k in wanted.items()):
+            return [(term, -c), (partner, -unit), (multiply(scale, x), unit)]
     return None
 
 
@@ -158,11 +166,23 @@ def _divmod_by_constant(x: Expr, d: int) -> tuple[Expr, Expr]:
     )
     if list(parts.values()) == [1]:
         [atom] = parts
-        if isinstance(atom, Apply) and isinstance(inner := atom.args[-1], Const):
-            if atom.op is ops.FLOORDIV:
-                quotient = (atom.args[0] + offset * inner.value) // (inner.value * d)
-            elif atom.op is ops.MOD and inner.value % d == 0:
-                remainder = (atom.args[0] + offset) % d
+        if is_op(atom, ops.FLOORDIV) and isinstance(inner := atom.args[1], Const):
+            quotient = (atom.args[0] + offset * inner.value) // (inner.value * d)
+    # c * (y % m) leaves the same remainder as c * y, when d divides c * m.
+    unwrapped = linear(
+        [
+            (
+                t.args[0]
+                if is_op(t, ops.MOD) and isinstance(m := t.args[1], Const) and c * m.value % d == 0
+                else t,
+                c,
+            )
+            for t, c in parts.items()
+        ],
+        offset,
+    )
+    if unwrapped is not rest:
+        remainder = unwrapped % d
     return whole + quotient, remainder
 
 

@@ -8,6 +8,9 @@ from tensmith import ir, tir
 from tensmith.ir import ops
 from tensmith.te.tensor import Tensor, compute
 
+_LONGEST_RUN = 512
+"""Of neighbouring totals that one task keeps."""
+
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Scan(Tensor):
@@ -19,13 +22,32 @@ class Scan(Tensor):
     @property
     def statement(self) -> tir.Stmt:
         assert self.body is not None
-        along = self.axes[self.axis]
-        previous = self[[axis - 1 if axis is along else axis for axis in self.axes]]
-        total = ir.select(along > 0, ir.apply(self.op, previous, self.body), self.body)
-        loops: tir.Stmt = tir.Store(self[self.axes], total)
-        for axis in reversed(self.axes):
-            loops = tir.For(axis, ir.as_expr(tir.extent(axis)), loops)
-        return loops
+        b, body = tir.Builder(), self.body
+        outer, length, inner = (
+            self.shape[: self.axis],
+            self.shape[self.axis],
+            self.shape[self.axis + 1 :],
+        )
+        width = ir.product(inner)
+        run = ir.as_dim(ir.minimum(width, _LONGEST_RUN))
+        runs = ir.ceildiv(width, _LONGEST_RUN)
+        with b.tasks("task", ir.product([*outer, runs]), length * (run // 4 + 4)) as task:
+            *at, part = ir.unravel(task, (*outer, runs))
+            totals = b.allocate("totals", (run,), self.dtype)
+            count = ir.minimum(width - part * _LONGEST_RUN, run)
+            with b.lanes("j", count) as j:
+                b.store(
+                    totals[j],
+                    -0.0
+                    if self.op is ops.ADD and self.dtype.is_float
+                    else tir.identity(self.op, self.dtype),
+                )
+            with b.loop("step", length) as step, b.lanes("j", count) as j:
+                point = (*at, step, *ir.unravel(part * _LONGEST_RUN + j, inner))
+                term = ir.substitute(body, dict(zip(self.axes, point, strict=True)))
+                b.store(totals[j], ir.apply(self.op, totals[j], term))
+                b.store(self[point], totals[j])
+        return b.finish()
 
 
 def scan(op: ir.Op, x: Tensor, axis: int, name: str = "scan") -> Tensor:

@@ -152,7 +152,12 @@ def pad(
         if mode == "constant":
             return read_or(x, shifted, value)
         axes = zip(shifted, x.shape, widths, strict=True)
-        return x[[i if width == (0, 0) else source(i, size) for i, size, width in axes]]
+        indices = [i if width == (0, 0) else source(i, size) for i, size, width in axes]
+        if widths[-1:] in ((), ((0, 0),)):
+            return x[indices]
+        # Said apart, the inside of a row is read as plain vectors.
+        inside = (shifted[-1] >= 0) & (shifted[-1] < x.shape[-1])
+        return ir.select(inside, x[[*indices[:-1], shifted[-1]]], x[indices])
 
     return te.compute(shape, element, "pad", guards)
 

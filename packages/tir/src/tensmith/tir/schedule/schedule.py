@@ -8,7 +8,16 @@ from collections.abc import Sequence
 from tensmith import ir
 from tensmith.ir import Expr, Var
 from tensmith.tir import stmt as s
-from tensmith.tir.buffer import Access, Buffer, buffers, extent, replace_loads, unconditional
+from tensmith.tir.buffer import (
+    Access,
+    Buffer,
+    Reduce,
+    buffers,
+    extent,
+    identity,
+    replace_loads,
+    unconditional,
+)
 from tensmith.tir.checks import check_loads
 from tensmith.tir.schedule.layout import Layout
 from tensmith.tir.schedule.nest import loop_nest
@@ -215,6 +224,46 @@ class Schedule:
         self._steps.insert(self._steps.index(reader), stage)
         self._temporaries.append(copy)
         return stage
+
+    def factor(self, stage: Stage, loop: Var, length: int, position: int) -> Stage:
+        """Reduces in two steps. Returns a new stage of partial results, for `stage` to combine.
+
+        Each covers `length` iterations of `loop`, which must be reduced over. They lie along a new
+        axis at `position`, and are independent, so threads can share one long reduction.
+        """
+        step = f"factor {loop.name}"
+        self._require_present(stage, step)
+        stage.require_pristine(step)
+        if loop not in stage.reducing or length < 1 or not 0 <= position <= len(stage.axes):
+            raise stage.refusal(
+                step, "it needs a reduced loop, a length, and a place among the axes"
+            )
+        assert stage.combiner is not None
+        count, neutral = (
+            ir.ceildiv(extent(loop), length),
+            identity(stage.combiner, stage.total.dtype),
+        )
+        run, taken = Var(f"{loop.name}o", extent=count), Var(f"{loop.name}o", extent=count)
+        fresh = {
+            var: Var(var.name, extent=length if var is loop else var.extent) for var in stage.loops
+        }
+        source = run * length + fresh[loop]
+        term = ir.substitute(stage.term, {**fresh, loop: source})
+        taps = tuple(fresh[var] for var in stage.reduce_axes)
+        value = Reduce.of(
+            stage.combiner, ir.select(source < extent(loop), term, neutral), neutral, taps
+        )
+        axes, at = [fresh[var] for var in stage.axes], stage.axes
+        axes.insert(position, run)
+        at.insert(position, taken)
+        partial = Buffer(f"{stage.name}_partial", tuple(map(extent, axes)), neutral.dtype)
+        stage.replace_loops(dict.fromkeys(stage.reduce_axes, taken), {taken: ir.as_expr(count)})
+        stage.term, stage.reshaped = partial[at], False
+        self._steps.insert(
+            self._steps.index(stage), first := Stage(s.Block(partial, (*axes,), value))
+        )
+        self._temporaries.append(partial)
+        return first
 
     def pad(self, stage: Stage, shape: ir.Shape) -> None:
         """Stores a stage in a larger buffer, to keep its rows out of each other's cache sets."""

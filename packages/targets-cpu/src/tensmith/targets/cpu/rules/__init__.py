@@ -6,10 +6,17 @@ import math
 
 from tensmith import ir, tir
 from tensmith.ir import Target, Var
-from tensmith.targets.cpu.rules import pointwise
+from tensmith.targets.cpu.rules import pointwise, reduction
 from tensmith.targets.cpu.rules.contraction import Contraction, pack, schedule_contraction
 from tensmith.targets.cpu.rules.inlining import inline_stages
-from tensmith.targets.cpu.rules.structure import CACHE_LINE, hoist_unit_loops, trips
+from tensmith.targets.cpu.rules.structure import (
+    CACHE_LINE,
+    LARGE,
+    hoist_unit_loops,
+    reduces_along_memory,
+    selectors,
+    trips,
+)
 from tensmith.targets.cpu.rules.tiling import Tiling, choose_tiling, refit_rows
 from tensmith.targets.cpu.rules.transformed import periods, schedule_transformed
 from tensmith.tir import Schedule, Stage
@@ -17,7 +24,6 @@ from tensmith.tir import Schedule, Stage
 _MOST_RECOMPUTATION = 1.7
 _CONFLICTING_STRIDE = 2048
 _FEWEST_UNFITTED_STRIPS = 4  # in a block of rows that was not cut with register tiles in mind
-_LARGE = 1024  # for a symbolic size, where guessing too low would repeat work without bound
 
 
 def default_schedule(function: tir.Function, target: Target) -> Schedule:
@@ -31,6 +37,7 @@ class _Scheduler:
         self.assemblies: dict[Stage, tuple[Stage, Tiling]] = {}
         """For a stage that is assembled from tiles: their transform, and its products' tiling."""
         self.panels: set[Stage | None] = set()
+        self.partials: set[Stage | None] = set()
         self.hosts: dict[Stage, list[Var]] = {}
 
     def run(self) -> Schedule:
@@ -41,11 +48,14 @@ class _Scheduler:
                 schedule.precompute(stage)
         for stage in schedule.stages:
             self._lay_out_operands(stage)
+        transforms = set(filter(selectors, schedule.stages))
         for stage in reversed(schedule.stages):
             self._place(stage)
             self.hosts[stage] = self._shape(stage)
         for stage in schedule.stages:
-            if stage.parent is not None or schedule.is_private(stage):
+            users = (stage, *schedule.consumers(stage))
+            is_read_across = any(x in self.contractions or x in transforms for x in users)
+            if is_read_across and (stage.parent is not None or schedule.is_private(stage)):
                 self._spread_over_cache_sets(stage)
         return schedule
 
@@ -73,13 +83,15 @@ class _Scheduler:
             if assembly:
                 self.assemblies[assembly[0]] = assembly[1], tiling
             self.panels.add(pack(self.schedule, stage, roles, tiling))
+        elif partial := reduction.factor(self.schedule, stage, self.target):
+            self.partials.add(partial)
         else:
             pointwise.pack_weights(self.schedule, stage)
 
     def _place(self, stage: Stage) -> None:
         """Computes a stage as deep in its readers' loops as it can go without repeating work."""
         readers = self.schedule.consumers(stage)
-        if not readers or not self.schedule.is_private(stage):
+        if not readers or stage in self.partials or not self.schedule.is_private(stage):
             return
         offered = [
             (owner, var) for owner, var in readers[-1].enclosing() if var in self.hosts[owner]
@@ -95,8 +107,8 @@ class _Scheduler:
         self, stage: Stage, owner: Stage, loop: Var, region: list[tir.Range]
     ) -> bool:
         around = [var for _, var in owner.enclosing()] + owner.loops[: owner.loops.index(loop) + 1]
-        computed = trips(around, _LARGE) * math.prod(ir.estimate(r.size, _LARGE) for r in region)
-        if computed > _MOST_RECOMPUTATION * trips(stage.axes, _LARGE):
+        computed = trips(around, LARGE) * math.prod(ir.estimate(r.size, LARGE) for r in region)
+        if computed > _MOST_RECOMPUTATION * trips(stage.axes, LARGE):
             return False
         if stage not in self.contractions:
             return True
@@ -137,6 +149,8 @@ class _Scheduler:
         if stage.combiner is None:
             whole_rows = bool(self._producers(stage))
             return pointwise.schedule_elementwise(stage, self.target, whole_rows=whole_rows)
-        if pointwise.reduces_along_memory(stage):
-            return pointwise.schedule_reduction(stage, self.target)
+        if reduces_along_memory(stage):
+            return reduction.schedule_rows(stage, self.target)
+        if reduction.is_of_columns(stage):
+            return reduction.schedule_columns(stage, self.target)
         return pointwise.schedule_stencil(stage, self.target)

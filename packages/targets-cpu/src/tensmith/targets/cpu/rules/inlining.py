@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensmith import ir, tir
 from tensmith.ir import ops
 from tensmith.targets.cpu.rules.contraction import Contraction
-from tensmith.targets.cpu.rules.structure import selectors, trips
+from tensmith.targets.cpu.rules.structure import operations, selectors, trips
 from tensmith.tir import Schedule, Stage
 
 
@@ -32,7 +32,10 @@ def _is_worth_inlining(schedule: Schedule, stage: Stage) -> bool:
         for reader in readers
         for load in reader.loads(stage.buffer)
     )
-    return evaluations <= size
+    # To subtract a mean again costs less than to store and reload the difference.
+    streams = [load for load in loads if ir.estimate(load.buffer.type.size) >= size]
+    is_cheap = len(streams) == 1 and operations(stage.value) <= 3
+    return evaluations <= size * (2 if is_cheap and not any(map(Contraction.find, readers)) else 1)
 
 
 def _is_padding(stage: Stage) -> bool:

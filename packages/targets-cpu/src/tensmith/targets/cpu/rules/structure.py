@@ -14,6 +14,11 @@ from tensmith.tir import Stage
 CACHE_LINE = 64
 LONG_CHAIN = 16
 """An expression of more operations than this is bound by their latency, and short of registers."""
+LARGE = 1024
+"""For a symbolic size, where guessing too low would cost without bound."""
+CHAINS = 4
+"""Independent accumulators, to hide the latency of an addition."""
+_FEWEST_READS_TO_PACK_FOR = 16
 _MOST_SELECTED = 16
 _MOST_SELECTED_IN_ALL = 512
 
@@ -53,6 +58,23 @@ def step(access: tir.Load, var: Var) -> int | None:
     """How many elements apart consecutive iterations of `var` read, if that is constant."""
     slope = ir.stride(access.position, var)
     return slope.value if isinstance(slope, Const) else None
+
+
+def is_weight(stage: Stage, load: tir.Load) -> bool:
+    """Whether a copy in any layout costs next to nothing: it is constant, or is read many times."""
+    reads = trips(var for var in stage.axes if var not in load.free)
+    return load.buffer.scope == "constant" or reads >= _FEWEST_READS_TO_PACK_FOR
+
+
+def reduces_along_memory(stage: Stage) -> bool:
+    """Whether vectors are better laid along the reduction than along the result."""
+    taps, columns = real(stage.reduce_axes), real(stage.axes)
+    if not taps or not columns:
+        return bool(taps)
+    loads = [x for x in ir.find(tir.Load, stage.term) if not is_weight(stage, x)]
+    is_short = taps[-1].hi < CHAINS  # a window that slides along memory, and fills no vector
+    near = (0, 1, 2) if is_short else (0, 1)
+    return any(step(x, taps[-1]) in (1, 2) and step(x, columns[-1]) not in near for x in loads)
 
 
 def selectors(stage: Stage) -> list[Var]:
