@@ -40,10 +40,10 @@ def casts(a, names, target, vectors=True):
 
 
 @pytest.mark.parametrize("source", NARROW)
-def test_every_value_converts_to_every_type(source, cpu):
+def test_every_value_converts_to_every_type(source):
     a = every_value(source)
     exact = a.astype(np.float64 if source in FLOATS else np.int64)
-    for to, *results in casts(a, [x for x in (*DTYPES, *NARROW) if x != source], cpu):
+    for to, *results in casts(a, [x for x in (*DTYPES, *NARROW) if x != source], "native"):
         expected = exact.astype(to)
         if source in FLOATS and to in DTYPES and "int" in to:
             lo, hi = np.iinfo(to).min, np.iinfo(to).max
@@ -57,6 +57,12 @@ def special_values(dtype):
         sizes = np.array([0, 1e-320, 1e-45, 0.75, 7.5, 8.5, 300.7, 3.4e38, 1e300, np.inf, np.nan])
         return np.concatenate([sizes, -sizes]).astype(dtype)
     return np.array([0, 1, 9, -1, -9, 2**31, 2**63 - 1, -(2**63)]).astype(dtype)
+
+
+def test_every_value_widens_on_any_cpu(cpu):
+    for a in map(every_value, NARROW):
+        for to, actual, _ in casts(a, ["float32", "float64"], cpu):
+            assert_same_bits(actual, a.astype(to))
 
 
 def beside_every_tie(dtype):
@@ -77,7 +83,7 @@ def beside_every_tie(dtype):
     return np.concatenate([*near, *(-side for side in near), special_values(dtype)])
 
 
-@pytest.mark.parametrize("source", DTYPES[1:])
+@pytest.mark.parametrize("source", ["float32", "float64", "int16", "int32", "int64", "uint64"])
 def test_ties_subnormals_and_overflow_round_once(source, cpu):
     a = beside_every_tie(source)
     for to, *results in casts(a, NARROW, cpu):

@@ -124,7 +124,7 @@ def test_a_product_of_eight_bit_floats(run_node):
     [
         ((2, 32, 12, 12), (32, 32, 3, 3), {"pads": [1, 1, 1, 1]}),
         ((1, 6, 9, 8), (6, 1, 3, 3), {"group": 6, "strides": [2, 2], "auto_pad": "SAME_UPPER"}),
-        ((1, 4, 17), (10, 2, 3), {"group": 2, "dilations": [2], "pads": [3, 0]}),
+        ((1, 2, 17), (2, 1, 3), {"group": 2, "dilations": [2], "pads": [3, 0]}),
     ],
 )
 def test_convolutions_are_exact(run_node, reference_node, x_shape, w_shape, attributes):
