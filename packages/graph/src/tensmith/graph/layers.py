@@ -9,14 +9,16 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tensmith import ir, topi
+from tensmith import ir, te, topi
 from tensmith.graph.builder import Builder
-from tensmith.graph.core import Value
+from tensmith.graph.core import Operator, Value
+from tensmith.topi.pooling import sum_pool
 
 _LONGEST_STRIDE = 1 << 12
 _MOST_UNROLLED_TAPS = 4
+_MOST_UNROLLED_NEIGHBOURS = 11
 
 
 class _Phases(NamedTuple):
@@ -133,3 +135,45 @@ def resample(b: Builder, x: Value, axis: int, sources: Value, weights: Value | N
         for tap in range(taps)
     ]
     return functools.reduce(functools.partial(b.apply, topi.add), terms)
+
+
+@topi.elementwise
+def _magnitude(x: ir.Expr, *, p: int) -> ir.Expr:
+    return abs(x) if p == 1 else x * x if p == 2 else te.power(abs(x), p)
+
+
+@topi.elementwise
+def _root(x: ir.Expr, *, p: int) -> ir.Expr:
+    return x if p == 1 else te.sqrt(x) if p == 2 else te.power(x, 1 / p)
+
+
+def norm(b: Builder, x: Value, p: int, total: Operator, **attributes: Any) -> Value:
+    """The `p`-norms of the sets of elements that the operator `total` adds up."""
+    ir.require(p > 0, f"there is no norm of order {p}")
+    return b.apply(_root, b.apply(total, b.apply(_magnitude, x, p=p), **attributes), p=p)
+
+
+@topi.elementwise
+def _damped(x: ir.Expr, squares: ir.Expr, *, bias: float, gain: float, beta: float) -> ir.Expr:
+    return x * te.power(bias + gain * squares, -beta)
+
+
+def local_response_norm(
+    b: Builder, x: Value, axis: int, size: int, *, bias: float, gain: float, beta: float
+) -> Value:
+    """`x / (bias + gain * s) ** beta`, where `s` sums `size` squares around it along `axis`."""
+    ir.require(size > 0, f"a window cannot have the size {size}")
+    length = x.shape[axis]
+    before, after = (int(min(n, ir.as_expr(length).hi)) for n in ((size - 1) // 2, size // 2))
+    if (size := before + 1 + after) > _MOST_UNROLLED_NEIGHBOURS:
+        shape = ir.product(x.shape[:axis]), length, ir.product(x.shape[axis + 1 :])
+        rows = b.apply(topi.reshape, b.apply(_magnitude, x, p=2), shape=shape)
+        window = topi.Window((size,), (1,), (1,), ((before, after),))
+        squares = b.apply(topi.reshape, b.apply(sum_pool, rows, window=window), shape=x.shape)
+    else:  # shifts, unlike a window, work in whatever layout the neighbouring layers have
+        terms = []
+        for shift in range(-after, before + 1):
+            widths = tuple((shift, -shift) if at == axis else (0, 0) for at in range(x.ndim))
+            terms.append(b.apply(_magnitude, b.apply(topi.pad, x, widths=widths), p=2))
+        squares = functools.reduce(functools.partial(b.apply, topi.add), terms)
+    return b.apply(_damped, x, squares, bias=bias, gain=gain, beta=beta)

@@ -72,13 +72,13 @@ def scaled_size(b: Builder, size: Dim, scale: Value) -> Dim:
 
 def resize(b: Builder, x: Value, targets: Mapping[int, Target], method: Method) -> Value:
     """`x` with some axes resized. Integers are interpolated as floats, rounded and saturated."""
-    changed = {at: t for at, t in targets.items() if t.region or _factor(x.shape[at], t) != 1}
+    changed = {at: t for at, t in targets.items() if _crops(t) or _factor(x.shape[at], t) != 1}
     for axis, target in changed.items():
         has_source = (ir.as_expr(x.shape[axis]) > 0) | ir.equal(target.size, 0)
         b.require(ir.require(has_source, f"an empty axis cannot be resized to {target.size}"))
     dtype = x.dtype
     if changed and method.mode != "nearest" and not dtype.is_float:
-        x = b.apply(topi.cast, x, dtype=ir.FLOAT32 if dtype.bytes <= 2 else ir.FLOAT64)
+        x = b.apply(topi.cast, x, dtype=interpolation.real_type(dtype))
     if method.mode == "nearest" and (method.mapping, method.rounding) in _REPEATING:
         counts = {at: k for at, t in changed.items() if (k := _factor(x.shape[at], t))}
         x, changed = _repeat(b, x, counts), {at: t for at, t in changed.items() if at not in counts}
@@ -107,6 +107,10 @@ def resize(b: Builder, x: Value, targets: Mapping[int, Target], method: Method) 
         fill = b.literal([ir.const(method.fill, ir.FLOAT32)], (), x.dtype)
         x = b.apply(topi.where, inside, x, fill)
     return x if x.dtype is dtype else b.apply(topi.cast, b.apply(topi.rint, x), dtype=dtype)
+
+
+def _crops(target: Target) -> bool:
+    return any(x.data is None or x.data != whole for whole, x in enumerate(target.region))
 
 
 def _factor(old: Dim, target: Target) -> int | None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from tensmith import ir, te
-from tensmith.ir import Expr, Guard, Shape
+from tensmith.ir import Expr, Guard, Shape, ops
 from tensmith.te import Tensor
+from tensmith.topi.movement import Padding
 from tensmith.topi.shapes import same_size
 from tensmith.topi.window import Window
 
@@ -33,3 +34,46 @@ def convolution(x: Tensor, weights: Tensor, *, window: Window, groups: int = 1) 
         return te.sum(sample * weights[(o, c, *taps)], [*taps, c])
 
     return te.compute(shape, element, "convolution", guards)
+
+
+def fold(
+    blocks: Tensor,
+    *,
+    size: Shape,
+    block: Shape,
+    strides: tuple[int, ...],
+    dilations: tuple[int, ...],
+    padding: Padding,
+) -> Tensor:
+    """Adds up overlapping `blocks[batch, channels * taps, windows]` in channels-first images."""
+    message = f"{blocks.type} does not hold the blocks of an image of {ir.format_shape(size)}"
+    ir.require(blocks.ndim == 3, message)
+    spans = [(k - 1) * d + 1 for k, d in zip(block, dilations, strict=True)]
+    axes = zip(size, padding, spans, strides, strict=True)
+    counts = ir.as_shape((n + sum(pads) - span) // stride + 1 for n, pads, span, stride in axes)
+    (batch, rows, windows), taps = blocks.shape, ir.product(block)
+    fits = ir.all_of(ir.as_expr(n) > 0 for n in (*block, *counts))
+    guards = ir.require(fits, message)
+    guards += ir.require(ir.equal(rows % taps, 0) & ir.equal(windows, ir.product(counts)), message)
+    # An element is found from the taps or from the windows that may cover it, whichever are fewer.
+    steps = [
+        te.reduce_axis(k if stride < dilation else ir.ceildiv(span, stride), f"r{at}")
+        for at, (k, span, stride, dilation) in enumerate(
+            zip(block, spans, strides, dilations, strict=True)
+        )
+    ]
+
+    def element(n: Expr, c: Expr, *pixel: Expr) -> Expr:
+        tap, window, tests = [], [], []
+        for axis, (stride, dilation) in enumerate(zip(strides, dilations, strict=True)):
+            at, step = pixel[axis] + padding[axis][0], steps[axis]
+            offset = step * dilation if stride < dilation else at % stride + step * stride
+            tap.append(offset // dilation)
+            window.append((at - offset) // stride)
+            tests += [ir.equal(offset % dilation, 0), ir.equal((at - offset) % stride, 0)]
+            tests += [tap[-1] < block[axis], window[-1] >= 0, window[-1] < counts[axis]]
+        term = blocks[n, c * taps + ir.ravel(tap, block), ir.ravel(window, counts)]
+        op = ops.MAX if blocks.dtype is ir.BOOL else ops.ADD
+        return te.reduce(op, ir.select(ir.all_of(tests), term, 0), steps)
+
+    return te.compute((batch, rows // taps, *size), element, "fold", guards)

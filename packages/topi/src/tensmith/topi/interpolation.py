@@ -29,6 +29,11 @@ ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
 }
 
 
+def real_type(dtype: ir.DType) -> ir.DType:
+    """The type in which elements of `dtype` are interpolated."""
+    return dtype if dtype.is_float else ir.FLOAT32 if dtype.bytes <= 2 else ir.FLOAT64
+
+
 def coordinates(scale: Tensor, *region: Tensor, old: Dim, new: Dim, mapping: str) -> Tensor:
     """Where each of `new` elements lies among `old`. A crop has a start and an end, from 0 to 1.
 

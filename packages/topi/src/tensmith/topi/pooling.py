@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tensmith import ir, te
 from tensmith.ir import Expr, ops
 from tensmith.te import Tensor
@@ -23,9 +25,46 @@ def max_pool(x: Tensor, *, window: Window) -> Tensor:
     return _pool(x, window, ops.MAX, x.dtype.limits[0], "max_pool")
 
 
+def max_pool_indices(
+    x: Tensor, peaks: Tensor, *, window: Window, column_major: bool = False
+) -> Tensor:
+    """Where each window's peak first occurs in `x`, if that were flattened with channels first.
+
+    `column_major` turns the spatial axes around. A window that holds only padding gives -1.
+    """
+    size, taps, nowhere = x.shape[1:-1], window.taps(), ir.INT64.limits[1]
+
+    def pixel(at: Sequence[Expr], taps: Sequence[Expr]) -> list[Expr]:
+        axes = zip(window.positions(at[1:-1], taps), window.padding, strict=True)
+        return [i - before for i, (before, _) in axes]
+
+    def first(*at: Expr) -> Expr:
+        value = x[at[0], *pixel(at, taps), at[-1]]
+        is_peak = ir.equal(value, peaks[at]) | ~ir.equal(value, value)
+        place = ir.select(is_peak, ir.ravel(pixel(at, taps), size).astype(ir.INT64), nowhere)
+        return te.min(ir.select(value.in_bounds, place, nowhere), taps)
+
+    places = te.compute(peaks.shape, first, "places")
+
+    def element(*at: Expr) -> Expr:
+        place = places[at]
+        if column_major:
+            rest, place = place, ir.const(0, ir.INT64)
+            for length in (ir.cast(n, ir.INT64) for n in reversed(size)):
+                rest, place = rest // length, place * length + rest % length
+        plane = (at[0] * x.shape[-1] + at[-1]) * ir.product(size)
+        return ir.select(places[at] < nowhere, plane.astype(ir.INT64) + place, -1)
+
+    return te.compute(peaks.shape, element, "max_pool_indices")
+
+
+def sum_pool(x: Tensor, *, window: Window) -> Tensor:
+    return _pool(x, window, ops.ADD, 0, "window_sum")
+
+
 def average_pool(x: Tensor, *, window: Window, count_padding: bool = False) -> Tensor:
     """The mean of each window. What overhangs the padding never counts towards its size."""
-    total = _pool(x, window, ops.ADD, 0, "window_sum")
+    total = sum_pool(x, window=window)
 
     def element(*at: Expr) -> Expr:
         count = ir.as_expr(1)

@@ -1,4 +1,4 @@
-"""Convolution and pooling."""
+"""Convolutions, and the attributes that describe a window."""
 
 from __future__ import annotations
 
@@ -6,41 +6,52 @@ import dataclasses
 
 from tensmith import graph, ir, topi
 from tensmith.frontends.onnx.converter import Context, converts, one_of
-from tensmith.graph import Value
+from tensmith.graph import Value, sampling
+from tensmith.topi.conv import fold
 
 Ints = tuple[int, ...]
 
 
-def _window(
+def _explicit_window(
+    c: Context, size: Ints, strides: Ints, dilations: Ints, pads: Ints, ceil: bool = False
+) -> topi.Window:
+    rank = len(size)
+    c.require(
+        len(pads) in (0, 2 * rank) and min(pads, default=0) >= 0,
+        f"the pads {list(pads)} are not valid",
+    )
+    pads = pads or (0,) * 2 * rank
+    padding = tuple(zip(pads[:rank], pads[rank:], strict=True))
+    return topi.Window(size, strides or (1,) * rank, dilations or (1,) * rank, padding, ceil)
+
+
+def _shared_out(total: ir.Dim, more_before: bool) -> tuple[ir.Dim, ir.Dim]:
+    """Padding in two halves. A negative amount all goes to the end."""
+    before = (ir.maximum(total, 0) + int(more_before)) // 2
+    return ir.as_dim(before), ir.as_dim(total - before)
+
+
+def window_of(
     c: Context,
     x: Value,
     size: Ints,
     strides: Ints,
     dilations: Ints,
     pads: Ints,
-    auto_pad: str,
+    auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
 ) -> topi.Window:
     rank = len(size)
     c.require(rank > 0 and x.ndim == rank + 2, f"a window of {rank} axes does not fit {x.type}")
-    c.require(
-        len(pads) in (0, 2 * rank) and min(pads, default=0) >= 0,
-        f"the pads {list(pads)} are not valid",
-    )
-    pads = pads if pads and auto_pad == "NOTSET" else (0,) * 2 * rank
-    padding = tuple(zip(pads[:rank], pads[rank:], strict=True))
-    ceil = bool(ceil_mode) and auto_pad == "NOTSET"
-    window = topi.Window(size, strides or (1,) * rank, dilations or (1,) * rank, padding, ceil)
-    if one_of(auto_pad, "auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER") in (
-        "NOTSET",
-        "VALID",
-    ):
+    if one_of(auto_pad, "auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER") == "NOTSET":
+        return _explicit_window(c, size, strides, dilations, pads, bool(ceil_mode))
+    window = _explicit_window(c, size, strides, dilations, ())
+    if auto_pad == "VALID":
         return window
     same = []
     for length, span, stride in zip(x.shape[2:], window.spans, window.strides, strict=True):
         total = ir.maximum((ir.ceildiv(length, stride) - 1) * stride + span - length, 0)
-        before = (total + int(auto_pad == "SAME_LOWER")) // 2
-        same.append((ir.as_dim(before), ir.as_dim(total - before)))
+        same.append(_shared_out(total, auto_pad == "SAME_LOWER"))
     return dataclasses.replace(window, padding=tuple(same))
 
 
@@ -78,7 +89,7 @@ def convolution(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    window = _window(
+    window = window_of(
         c, x, _kernel_size(c, weights, kernel_shape), strides, dilations, pads, auto_pad
     )
     y = c(topi.convolution, c.channels_last(x), weights, window=window, groups=group)
@@ -97,53 +108,68 @@ def transposed_convolution(
     group: int = 1,
     kernel_shape: Ints = (),
     output_padding: Ints = (),
+    output_shape: Ints = (),
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    one_of(auto_pad, "ConvTranspose with auto_pad", "NOTSET", "VALID")
-    window = _window(
+    window = window_of(
         c, x, _kernel_size(c, weights, kernel_shape), strides, dilations, pads, auto_pad
     )
     extra = output_padding or (0,) * len(window.size)
     c.require(len(extra) == len(window.size), f"output_padding {list(extra)} has the wrong length")
-    crop = tuple((a, b - n) for (a, b), n in zip(window.padding, extra, strict=True))
+    padding, lengths = window.padding, x.shape[2:]
+    if output_shape or auto_pad.startswith("SAME"):
+        fits = len(output_shape) in (0, len(lengths), x.ndim)  # some exporters give every axis
+        c.require(fits, f"output_shape {list(output_shape)} has the wrong length")
+        stretched = [n * stride for n, stride in zip(lengths, window.strides, strict=True)]
+        wanted = output_shape[-len(lengths) :] or stretched
+        axes = zip(stretched, window.strides, window.spans, extra, wanted, strict=True)
+        totals = [n - stride + span + more - kept for n, stride, span, more, kept in axes]
+        padding = tuple(_shared_out(total, auto_pad != "SAME_UPPER") for total in totals)
+    crop = tuple((a, b - n) for (a, b), n in zip(padding, extra, strict=True))
     window = dataclasses.replace(window, padding=crop)
     y = graph.transposed_convolution(c.builder, c.channels_last(x), weights, window, group)
     return _biased(c, y, bias)
 
 
-@converts("MaxPool")
-def max_pool(
+@converts("DeformConv")
+def deformable_convolution(
     c: Context,
     x: Value,
+    weights: Value,
+    offsets: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
     *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
     dilations: Ints = (),
-    pads: Ints = (),
-    storage_order: int = 0,
-    strides: Ints = (),
-) -> Value:
-    window = _window(c, x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    return c.channels_first(c(topi.max_pool, c.channels_last(x), window=window))
-
-
-@converts("AveragePool")
-def average_pool(
-    c: Context,
-    x: Value,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    offset_group: int = 1,
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    window = _window(c, x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    y = c(
-        topi.average_pool, c.channels_last(x), window=window, count_padding=bool(count_include_pad)
+    window = window_of(c, x, _kernel_size(c, weights, kernel_shape), strides, dilations, pads)
+    y = sampling.deformable_convolution(
+        c.builder, x, weights, offsets, mask, window, group, offset_group
     )
-    return c.channels_first(y)
+    return y if bias is None else c(topi.add, y, c.per_channel(bias, y))
+
+
+@converts("Col2Im")
+def columns_to_image(
+    c: Context,
+    x: Value,
+    image_shape: Value,
+    block_shape: Value,
+    *,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    size = c.sizes(image_shape, "an image's size", least=0)
+    block = c.sizes(block_shape, "a block's size", least=1)
+    c.require(len(size) == len(block) > 0, "its image and its blocks must have the same axes")
+    w = _explicit_window(c, (1,) * len(size), strides, dilations, pads)
+    return c(
+        fold, x, size=size, block=block, strides=w.strides, dilations=w.dilations, padding=w.padding
+    )
