@@ -37,7 +37,7 @@ def _fast_length(b: Builder, least: Dim) -> Dim:
 
 
 def _bluestein(b: Builder, x: Value, axis: int, length: Dim, bins: Dim, inverse: bool) -> Value:
-    """The transform as a convolution with a chirp. Its three FFTs are in float64, to lose nothing."""
+    """The transform as a convolution with a chirp. Its FFTs are in float64, to lose nothing."""
     size = _fast_length(b, 2 * length - 1)
 
     def times(y: Value, factors: Value) -> Value:

@@ -1,4 +1,4 @@
-"""The fast Fourier transform. A last axis of two holds complex numbers, and one of one real ones."""
+"""The fast Fourier transform. The last axis is 2 for complex numbers, and 1 for real ones."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tensmith.te import Tensor
 from tensmith.topi.shapes import broadcast_indices, replaced
 
 _RADICES = (7, 5, 3, 4, 2)
-"""With the odd ones first, the middle bin of a real signal meets no twiddle, and is exactly real."""
+"""Odd ones first, so that the middle bin of a real signal meets no twiddle, and stays real."""
 _ROWS_IN_STEP = 8
 _LONGEST_IN_STEP = 4096
 """Beyond it, the rows that go in step would not stay in the cache."""

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from tensmith import ir
 from tensmith.frontends.onnx.converter import Context, converts
+from tensmith.frontends.onnx.tensors import element_type
 from tensmith.graph import Value, signals
+from tensmith.topi import mel
 
 
 @converts("DFT")
@@ -57,3 +59,23 @@ def stft(
     return signals.short_time_transform(
         c.builder, signal, length, step, window, onesided=bool(onesided)
     )
+
+
+@converts("MelWeightMatrix")
+def mel_weight_matrix(
+    c: Context,
+    bands: Value,
+    length: Value,
+    rate: Value,
+    lowest: Value,
+    highest: Value,
+    *,
+    output_datatype: int = 1,
+) -> Value:
+    weights = c(
+        mel.mel_weights,
+        *(c.reshape(x, ()) for x in (rate, lowest, highest)),
+        bands=c.size(bands, "its count of bands", 0),
+        length=c.size(length, "the length of its transform", 0),
+    )
+    return c.cast(weights, element_type(output_datatype))
