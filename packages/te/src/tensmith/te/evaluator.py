@@ -223,7 +223,8 @@ class _Grid:
                 return None
             origin.append(slice(offset, None))
         shape = [size if strides[axis] else min(size, 1) for axis, size in self._extents.items()]
-        bits = array[(*origin, ...)].view(f"u{array.itemsize}")  # as_strided fails on float8_e5m2
+        # as_strided fails on float8_e5m2 itself.
+        bits = np.asarray(array[tuple(origin)]).view(f"u{array.itemsize}")
         return as_strided(bits, shape, list(strides.values()), writeable=False).view(array.dtype)
 
     def _reduce(self, node: tir.Reduce) -> Any:
