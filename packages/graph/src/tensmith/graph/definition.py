@@ -54,6 +54,18 @@ class Definition:
         kinds = [_classify(tensor) for tensor in self.stages]
         return max(kinds, default=Kind.RESHAPE)
 
+    @functools.cached_property
+    def depth(self) -> int:
+        """The longest chain of scalar operators in its formulas."""
+        total = 0
+        for body in (stage.body for stage in self.stages if stage.body is not None):
+            depths: dict[ir.Expr, int] = {}
+            for node in ir.walk(body):
+                below = max((depths[arg] for arg in node.args), default=0)
+                depths[node] = below + (isinstance(node, ir.Apply) and node.dtype is not ir.INDEX)
+            total += depths[body]
+        return total
+
     def operand_axes(self, axis: int) -> list[int | None] | None:
         """For each operand, the axis that one of the result's runs along in step, if any.
 

@@ -15,7 +15,7 @@ from tensmith.graph.definition import Kind, definition_of, kind_of, permutation,
 from tensmith.graph.kernel import FusedGraph, Kernel, storage
 
 MOST_NODES = 48
-"""In a kernel, not counting views. It bounds the depth of expressions, and compile time."""
+"""In a kernel, by `_weight`, and without views. It bounds expressions' depth, and compile time."""
 _MOST_VIEWS_IN_A_ROW = 8
 
 
@@ -28,8 +28,14 @@ class _Group:
     kind: Kind
 
 
+def _weight(node: Value) -> int:
+    """An elementwise operator with a long formula counts as several, and so does a wide join."""
+    definition = definition_of(node)
+    return 1 + (definition.depth if definition.kind is Kind.ELEMENTWISE else len(node.inputs)) // 4
+
+
 def _fit(*groups: _Group) -> bool:
-    return sum(len(group.members) for group in groups) <= MOST_NODES
+    return sum(_weight(node) for group in groups for node in group.members) <= MOST_NODES
 
 
 def _restores_layout(view: Value, anchor: Value) -> bool:
@@ -89,7 +95,9 @@ class _Fusion:
         """The longest run of nodes from `anchor` whose last alone is needed by others."""
         taken, best = [anchor], 1
         frontier: list[int] = []
-        while len(taken) < MOST_NODES and None not in (users := self.graph.users[taken[-1]]):
+        while sum(map(_weight, taken)) < MOST_NODES and None not in (
+            users := self.graph.users[taken[-1]]
+        ):
             for at in {self.order[user] for user in users if user is not None}.difference(frontier):
                 heapq.heappush(frontier, at)
             node = self.graph.nodes[heapq.heappop(frontier)]

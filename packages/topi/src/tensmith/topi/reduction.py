@@ -74,8 +74,13 @@ def softmax(x: Tensor, *, axes: Axes = (-1,)) -> Tensor:
 
 
 def log_softmax(x: Tensor, *, axes: Axes = (-1,)) -> Tensor:
+    """The peak's own term is summed apart, so that a probability close to 1 keeps its digits."""
     shifted = _below_peak(x, axes)
-    return e.subtract(shifted, e.log(reduce_sum(e.exp(shifted), axes=axes, keepdims=True)))
+    lesser = e.elementwise(lambda v: ir.select(ir.equal(v, 0), 0, te.exp(v)), "lesser")(shifted)
+    peaks = e.elementwise(lambda v: ir.equal(v, 0).astype(v.dtype), "peaks")(shifted)
+    sums = [reduce_sum(terms, axes=axes, keepdims=True) for terms in (lesser, peaks)]
+    total = e.elementwise(lambda a, b: te.log1p(a + (b - 1)), "log_total")(*sums)
+    return e.subtract(shifted, total)
 
 
 def log_sum_exp(x: Tensor, *, axes: Axes = None, keepdims: bool = False) -> Tensor:

@@ -9,6 +9,8 @@ from tensmith.graph.builder import Builder, Rewriter, rewrite
 from tensmith.graph.core import Graph, Value
 from tensmith.graph.definition import Kind, kind_of
 
+_MOST_JOINED = 96
+
 
 def simplify(graph: Graph, context: ir.PassContext) -> Graph:
     """Merges reshapes, resolves constant indices, and shrinks constants that repeat."""
@@ -18,6 +20,8 @@ def simplify(graph: Graph, context: ir.PassContext) -> Graph:
 def _simplify(b: Rewriter, node: Value) -> Value | None:
     if node.op is topi.take:
         return _take_constants(b, node)
+    if node.op is topi.concatenate and len(node.inputs) > _MOST_JOINED:
+        return _join_in_steps(b, node)
     kind = kind_of(node)
     if kind is Kind.RESHAPE:
         source = next(x for x in node.inputs if x.type.size == node.type.size)
@@ -34,6 +38,15 @@ def _simplify(b: Rewriter, node: Value) -> Value | None:
     ):
         return b.again(node, *[_without_repeats(b, x) for x in node.inputs])
     return None
+
+
+def _join_in_steps(b: Rewriter, node: Value) -> Value:
+    """Each part costs a piece of code, and groups of parts that are alike share theirs."""
+    parts = node.inputs
+    while len(parts) > _MOST_JOINED:
+        starts = range(0, len(parts), _MOST_JOINED)
+        parts = tuple(b.again(node, *parts[at : at + _MOST_JOINED]) for at in starts)
+    return b.again(node, *parts)
 
 
 def _take_constants(b: Rewriter, node: Value) -> Value | None:

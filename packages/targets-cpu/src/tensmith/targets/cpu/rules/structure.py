@@ -49,9 +49,8 @@ def lanes(stage: Stage, target: ir.Target) -> int:
 
 def operations(expr: Expr) -> int:
     """Roughly how many instructions a vector of `expr` takes."""
-    heavy = (ops.EXP, ops.LOG, ops.TANH, ops.ERF, ops.SIN, ops.COS, ops.POW)
     nodes = [x for x in ir.walk(expr) if x.dtype is not ir.INDEX and not isinstance(x, Const)]
-    return sum(16 if isinstance(x, ir.Apply) and x.op in heavy else 1 for x in nodes)
+    return sum(16 if isinstance(x, ir.Apply) and x.op in ops.TRANSCENDENTALS else 1 for x in nodes)
 
 
 def step(access: tir.Load, var: Var) -> int | None:
