@@ -60,3 +60,19 @@ def reverse_sequence(
 ) -> Value:
     c.require({batch_axis, time_axis} == {0, 1}, "its two axes must be 0 and 1, in either order")
     return c(gather.reverse_sequences, x, lengths, batch_axis=batch_axis, time_axis=time_axis)
+
+
+@converts("CenterCropPad")
+def center_crop_pad(
+    c: Context, x: Value, shape: Value, *, axes: tuple[int, ...] | None = None
+) -> Value:
+    """Its function body fails on a shape of int32."""
+    sizes, chosen = c.sizes(shape, "a size", 0), c.axes(axes, x.ndim)
+    c.require(len(sizes) == len(chosen), f"it needs a size for each of {len(chosen)} axes")
+    wanted = dict(zip(chosen, sizes, strict=True))
+    widths = []
+    for axis, size in enumerate(x.shape):
+        growth = wanted.get(axis, size) - size
+        before = ir.maximum(growth, 0) // 2 - ir.maximum(-growth, 0) // 2
+        widths.append(ir.as_shape([before, growth - before]))
+    return c(topi.pad, x, widths=tuple(widths))

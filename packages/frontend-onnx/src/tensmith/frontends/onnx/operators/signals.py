@@ -46,6 +46,8 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Value:
+    if signal.ndim == 2:  # as PyTorch exports a real one, and ONNX Runtime accepts
+        signal = c.reshape(signal, (*signal.shape, 1))
     c.require(signal.ndim == 3, f"the signal must have three axes, and is {signal.type}")
     step, length = (
         c.size(frame_step, "its step", 1),
