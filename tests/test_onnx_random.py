@@ -34,7 +34,10 @@ def assert_unrelated(*samples):
 
 def test_threefry_gives_the_published_answer():
     zero = ir.const(0, ir.UINT32)
-    assert [x.value for x in random.threefry((zero, zero), (zero, zero))] == [0x9D1C5EC6, 0x8BD50731]
+    assert [x.value for x in random.threefry((zero, zero), (zero, zero))] == [
+        0x9D1C5EC6,
+        0x8BD50731,
+    ]
 
 
 def test_generated_code_agrees_with_the_evaluator(cpu):
@@ -125,7 +128,9 @@ def test_bernoulli():
 
 
 def test_dropout_chooses_its_mode_at_run_time():
-    model = compiled("float[n] x, float r, bool t", "y, mask", "y, mask = Dropout<seed = 7>(x, r, t)")
+    model = compiled(
+        "float[n] x, float r, bool t", "y, mask", "y, mask = Dropout<seed = 7>(x, r, t)"
+    )
     x, ratio = np.arange(COUNT, dtype=np.float32), np.float32(0.75)
     y, mask = model(x, ratio, np.True_)
     np.testing.assert_array_equal(y, 4 * x * mask)

@@ -105,7 +105,9 @@ def categorical(logits: Tensor, *, count: int, draw: Shape, dtype: DType) -> Ten
             first, left = b.variable("first", ir.as_expr(0)), b.variable("left", classes)
             with b.repeat_while(left > 1):
                 half = b.let("half", left // 2)
-                b.store(first, ir.select(totals[row, first + half - 1] <= goal, first + half, first))
+                b.store(
+                    first, ir.select(totals[row, first + half - 1] <= goal, first + half, first)
+                )
                 b.store(left, left - half)
             b.store(result[row, sample], first.astype(dtype))
 

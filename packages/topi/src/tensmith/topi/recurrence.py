@@ -14,7 +14,7 @@ def _time(step: Expr, direction: Expr, length: Dim, backward: tuple[bool, ...]) 
 
 
 def mirror(x: Tensor, *, backward: tuple[bool, ...]) -> Tensor:
-    """`x` reversed in time for the directions that go backward. They may share its one direction."""
+    """`x` reversed in time for the directions that go backward. All may share one of `x`."""
     length, directions = x.shape[:2]
     ir.require(directions in (1, len(backward)), f"{x.type} must have {len(backward)} directions")
 

@@ -127,6 +127,8 @@ def find(domain: str, op_type: str, opset: int) -> Schema | None:
     """None if onnx does not describe the operator in any opset."""
     if not onnx.defs.has(op_type, domain):
         return None
+    if not domain and op_type == "LayerNormalization":  # ONNX Runtime writes it in any opset
+        opset = max(opset, 17)
     if not onnx.defs.has(op_type, opset, domain):
         raise ir.CompileError(f"the node is not valid ONNX: opset {opset} has no {op_type}")
     schema = onnx.defs.get_schema(op_type, opset, domain)

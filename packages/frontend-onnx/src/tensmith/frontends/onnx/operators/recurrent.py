@@ -4,34 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensmith import ir, topi
+from tensmith.frontends.onnx.activations import activate, defaults
 from tensmith.frontends.onnx.converter import Context, converts, one_of
 from tensmith.graph import Builder, Value
 from tensmith.graph.recurrent import Activation, Cell, GruCell, LstmCell, Weights, recurrent
 
 _DEFAULTS = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh")}
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
-
-ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
-    "relu": (lambda c, x: c(topi.relu, x), ()),
-    "tanh": (lambda c, x: c(topi.tanh, x), ()),
-    "sigmoid": (lambda c, x: c(topi.sigmoid, x), ()),
-    "softsign": (lambda c, x: c(topi.softsign, x), ()),
-    "softplus": (lambda c, x: c(topi.softplus, x), ()),
-    "leakyrelu": (lambda c, x, a: c(topi.leaky_relu, x, a), (0.01,)),
-    "elu": (lambda c, x, a: c(topi.elu, x, alpha=a), (1.0,)),
-    "thresholdedrelu": (lambda c, x, a: c(topi.where, c(topi.less, x, a), 0, x), (1.0,)),
-    "hardsigmoid": (lambda c, x, a, b: c(topi.hard_sigmoid, x, alpha=a, beta=b), (0.2, 0.5)),
-    "affine": (lambda c, x, a, b: c(topi.add, c(topi.multiply, x, a), b), (1.0, 0.0)),
-    "scaledtanh": (
-        lambda c, x, a, b: c(topi.multiply, c(topi.tanh, c(topi.multiply, x, b)), a),
-        (1.0, 1.0),
-    ),
-}
-"""By name in lower case: how to build each, and the defaults of its alpha and beta."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +27,8 @@ class _Activation:
     def __call__(self, b: Builder, x: Value) -> Value:
         c = self.c.within(b)
         if self.clip < math.inf:
-            x = c(topi.minimum, c(topi.maximum, x, -self.clip), self.clip)
-        return ACTIVATIONS[self.name][0](c, x, *self.parameters)
+            x = activate(c, x, "Clip", (-self.clip, self.clip))
+        return activate(c, x, self.name, self.parameters)
 
 
 def _layer(
@@ -75,19 +58,17 @@ def _layer(
             return GruCell(functions, resets_product=bool(linear_before_reset))
         return LstmCell(functions, bool(input_forget)) if op_type == "LSTM" else Cell(functions)
 
-    defaults, state = _DEFAULTS[op_type], [h, memory] if op_type == "LSTM" else [h]
-    backward, each = _DIRECTIONS[one_of(direction, "direction", *_DIRECTIONS)], len(defaults)
+    usual, state = _DEFAULTS[op_type], [h, memory] if op_type == "LSTM" else [h]
+    backward, each = _DIRECTIONS[one_of(direction, "direction", *_DIRECTIONS)], len(usual)
     c.require(clip >= 0, f"its clip must not be {clip}")
     if hidden_size is not None:
         fits = r.ndim > 0 and ir.equal(r.shape[-1], hidden_size)
         c.require(fits, f"{r.type} must be for {hidden_size} hidden units")
-    names = activations or defaults * len(backward)
+    names = activations or usual * len(backward)
     fits = len(names) == each * len(backward) or len(names) == 2 * each == 2  # as RNN's default
     c.require(fits, f"it needs {each} activations for each direction, not {len(names)} in all")
-    given, functions = (iter(activation_alpha), iter(activation_beta)), []
-    for name in names:
-        usual = ACTIVATIONS[one_of(name.lower(), "activation", *ACTIVATIONS)][1]
-        functions.append(_Activation(c, name.lower(), tuple(map(next, given, usual)), clip))
+    given = iter(activation_alpha), iter(activation_beta)  # each goes to the next that has one
+    functions = [_Activation(c, x, tuple(map(next, given, defaults(x))), clip) for x in names]
     cells = [make_cell(functions[at * each :][:each]) for at in range(len(backward))]
 
     if one_of(layout, "layout", 0, 1):
