@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
@@ -12,15 +12,17 @@ import numpy as np
 
 from tensmith import ir, te, topi
 from tensmith.graph.builder import Builder
+from tensmith.graph.control import branch
 from tensmith.graph.core import Value
 from tensmith.graph.layers import resample
-from tensmith.graph.sizes import measure
+from tensmith.graph.sizes import measure, truth
 from tensmith.ir import Dim, Expr
 from tensmith.topi import interpolation
 
 _LARGEST_DENOMINATOR = 1 << 12
 _REPEATING = {
     ("asymmetric", "floor"),
+    ("asymmetric", "simple"),
     ("tf_half_pixel_for_nn", "floor"),
     *(
         (mapping, rounding)
@@ -76,6 +78,32 @@ def resize(b: Builder, x: Value, targets: Mapping[int, Target], method: Method) 
     for axis, target in changed.items():
         has_source = (ir.as_expr(x.shape[axis]) > 0) | ir.equal(target.size, 0)
         b.require(ir.require(has_source, f"an empty axis cannot be resized to {target.size}"))
+    # Where data gives a size for every axis, it nearly always leaves the batch and channels alone.
+    spared = {at: t for at, t in changed.items() if at < 2 < x.ndim and _is_open(x, t)}
+    unchanged = [_is_unchanged(b, x.shape[at], t) for at, t in spared.items()]
+    shape = ir.as_shape(changed[at].size if at in changed else n for at, n in enumerate(x.shape))
+
+    def arm(skipped: Container[int]) -> Callable[[Builder], list[Value]]:
+        rest = {at: t for at, t in changed.items() if at not in skipped}
+        return lambda b: [b.apply(topi.reshape, _resize(b, x, rest, method), shape=shape)]
+
+    [y] = branch(b, ir.all_of(unchanged), arm(spared), arm(()))
+    assert isinstance(y, Value)
+    return y
+
+
+def _is_open(x: Value, target: Target) -> bool:
+    """Whether an axis gets a size that does not follow from the shape, and is not cropped."""
+    return not target.region and not set(ir.symbols([target.size])) <= set(ir.symbols(x.shape))
+
+
+def _is_unchanged(b: Builder, old: Dim, target: Target) -> Expr:
+    if target.scale is None:
+        return ir.equal(old, target.size)
+    return truth(b, b.apply(topi.equal, target.scale, b.constant(1, target.scale.dtype)))
+
+
+def _resize(b: Builder, x: Value, changed: Mapping[int, Target], method: Method) -> Value:
     dtype = x.dtype
     if changed and method.mode != "nearest" and not dtype.is_float:
         x = b.apply(topi.cast, x, dtype=interpolation.real_type(dtype))
@@ -86,7 +114,7 @@ def resize(b: Builder, x: Value, targets: Mapping[int, Target], method: Method) 
     def urgency(axis: int) -> tuple[bool, int]:
         # Whatever makes the tensor smaller goes first. Otherwise the last axis does, so that the
         # largest pass is one that copies whole rows.
-        shrinks = ir.estimate(changed[axis].size) < ir.estimate(x.shape[axis])
+        shrinks = ir.prove(changed[axis].size <= x.shape[axis])
         return (False, axis) if shrinks else (True, -axis)
 
     masks = []

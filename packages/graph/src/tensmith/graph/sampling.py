@@ -13,10 +13,17 @@ from tensmith.topi.conv import convolution_shape
 from tensmith.topi.interpolation import real_type
 
 _MOST_TAPS = 1 << 16
+_FEWEST_CHANNELS_IN_A_ROW = 8
 
 
 def _reshape(b: Builder, x: Value, *shape: Dim) -> Value:
     return b.apply(topi.reshape, x, shape=ir.as_shape(shape))
+
+
+def _swapped(b: Builder, x: Value, axis: int = 1) -> Value:
+    """`x`, in which `axis` and the next have changed places."""
+    axes = (*range(axis), axis + 1, axis, *range(axis + 2, x.ndim))
+    return b.apply(topi.transpose, x, axes=axes)
 
 
 def _require_shape(b: Builder, x: Value, role: str, *shape: Dim) -> None:
@@ -45,15 +52,20 @@ def grid_sample(
     ]
     if mode != "nearest":
         x = b.apply(topi.cast, x, dtype=real_type(dtype))
+    # Rows of channels load as vectors, where pixels must be gathered, but they take transposing.
+    in_rows = mode != "nearest" and ir.estimate(channels) >= _FEWEST_CHANNELS_IN_A_ROW
+    x = _reshape(b, x, batch, channels, ir.product(size))
     y = b.apply(
         sampling.sample,
-        _reshape(b, x, batch, channels, ir.product(size)),
+        b.apply(sampling.stored, _swapped(b, x)) if in_rows else x,
         *reversed(coordinates),
         size=tuple(size),
         mode=mode,
         padding=padding,
         align_corners=align_corners,
+        channels_last=in_rows,
     )
+    y = _swapped(b, b.apply(sampling.stored, y)) if in_rows else y
     return _reshape(b, b.apply(topi.cast, y, dtype=dtype), batch, channels, *points)
 
 
@@ -85,19 +97,25 @@ def deformable_convolution(
         b.apply(sampling.displaced_taps, offsets, window=window, axis=axis)
         for axis in range(len(size))
     ]
-    columns = b.apply(
+    x = _reshape(b, x, images, channels // offset_groups, ir.product(size))
+    rows = b.apply(
         sampling.sample,
-        _reshape(b, x, images, channels // offset_groups, ir.product(size)),
-        *[_reshape(b, at, images, taps * windows) for at in coordinates],
+        b.apply(sampling.stored, _swapped(b, x)),
+        *[_reshape(b, at, images, windows * taps) for at in coordinates],
         size=tuple(size),
+        channels_last=True,
     )
     if mask is not None:
         _require_shape(b, mask, "the mask", batch, offset_groups * taps, *counts)
-        columns = b.apply(topi.multiply, columns, _reshape(b, mask, images, 1, taps * windows))
-    depth = channels // groups * taps
+        mask = _swapped(b, _reshape(b, mask, images, taps, windows))
+        rows = b.apply(topi.multiply, rows, _reshape(b, mask, images, windows * taps, 1))
+    rows = _swapped(b, _reshape(b, rows, batch, offset_groups, *rows.shape[1:]))
     y = b.apply(
-        topi.matmul,
-        _reshape(b, weights, groups, outputs // groups, depth),
-        _reshape(b, columns, batch, groups, depth, windows),
+        topi.convolution,
+        _reshape(b, rows, batch, windows * taps, channels),
+        _reshape(b, weights, *weights.shape[:2], taps),
+        window=topi.Window((taps,), (taps,), (1,), ((0, 0),)),
+        groups=groups,
     )
-    return _reshape(b, y, batch, outputs, *counts)
+    y = _reshape(b, y, batch, *counts, outputs)
+    return b.apply(topi.transpose, y, axes=(0, y.ndim - 1, *range(1, y.ndim - 1)))

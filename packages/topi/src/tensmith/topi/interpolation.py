@@ -70,10 +70,17 @@ def clamped(position: Expr, size: Dim) -> Expr:
 
 
 def nearest_sources(where: Tensor, *, old: Dim, rounding: str) -> Tensor:
-    """`[1, new]`: the element that each coordinate rounds to."""
-    return te.compute(
-        (1, *where.shape), lambda _, i: clamped(ROUNDINGS[rounding](where[i]), old), "sources"
-    )
+    """`[1, new]`: the element that each coordinate rounds to.
+
+    Besides `ROUNDINGS` there is "simple", which goes up if the axis shrinks and otherwise down.
+    """
+
+    def rounded(at: Expr) -> Expr:
+        if rounding == "simple":
+            return ir.select(where.shape[0] < old, te.ceil(at), te.floor(at))
+        return ROUNDINGS[rounding](at)
+
+    return te.compute((1, *where.shape), lambda _, i: clamped(rounded(where[i]), old), "sources")
 
 
 def _tap(where: Expr, tap: Expr, reach: Dim) -> Expr:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensmith import ir, te
-from tensmith.ir import Expr, ops
+from tensmith import ir, te, tir
+from tensmith.ir import Dim, Expr, Shape, ops
 from tensmith.te import Tensor
+from tensmith.topi.gather import same_shape
 from tensmith.topi.window import Window
 
 
@@ -56,6 +57,47 @@ def max_pool_indices(
         return ir.select(places[at] < nowhere, plane.astype(ir.INT64) + place, -1)
 
     return te.compute(peaks.shape, element, "max_pool_indices")
+
+
+def unpool(x: Tensor, indices: Tensor, *, shape: Shape) -> Tensor:
+    """Channels-first images of `shape`, flattened: zeros, but for each element at its index.
+
+    Indices from pooling stay in their own channel, so channels are filled in parallel. If an index
+    turns out not to, all is done again in order, so that the last of equal indices wins.
+    """
+    guards = same_shape(indices.shape, x.shape, f"indices of {indices.type} do not fit {x.type}")
+    planes, count = ir.product(shape[:2]), ir.product(x.shape[2:])
+    area, total = ir.product(shape[2:]), ir.product(shape)
+    matches = ir.equal(planes, ir.product(x.shape[:2])) & (planes > 0)
+
+    def write(b: tir.Builder, result: Tensor) -> None:
+        def read(position: Expr) -> tuple[Expr, Expr]:
+            at = ir.unravel(position, x.shape)
+            return b.let("index", indices[at].astype(ir.INT64)), x[at]
+
+        def is_within(index: Expr, start: Dim, stop: Dim) -> Expr:
+            return (index >= ir.cast(start, ir.INT64)) & (index < ir.cast(stop, ir.INT64))
+
+        strays = b.allocate("strays", (planes,), ir.BOOL, "global")
+        with b.tasks("plane", planes, area + count) as plane:
+            with b.lanes("pixel", area) as i:
+                b.store(result[plane * area + i], 0)
+            b.store(strays[plane], False)
+            with b.when(matches), b.loop("pixel", count) as i:
+                index, value = read(plane * count + i)
+                with b.when(is_within(index, plane * area, (plane + 1) * area)):
+                    b.store(result[index.astype(ir.INDEX)], value)
+                with b.otherwise():
+                    b.store(strays[plane], True)
+        again = b.variable("again", ~matches)
+        with b.loop("plane", planes) as plane:
+            b.store(again, again | strays[plane])
+        with b.when(again), b.loop("element", x.type.size) as i:
+            index, value = read(i)
+            with b.checking(is_within(index, 0, total)):
+                b.store(result[index.astype(ir.INDEX)], value)
+
+    return te.procedure((total,), x.dtype, write, "unpool", guards)
 
 
 def sum_pool(x: Tensor, *, window: Window) -> Tensor:

@@ -1,10 +1,11 @@
-"""Reading channels-first images at points that come from data, and lie between their pixels."""
+"""Reading images at points that come from data, and lie between their pixels."""
 
 from __future__ import annotations
 
 import functools
 import operator
 from collections.abc import Sequence
+from typing import TypeVar
 
 from tensmith import ir, te
 from tensmith.ir import Dim, Expr, Shape
@@ -17,6 +18,7 @@ TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 PADDINGS = ("zeros", "border", "reflection")
 _SLOPE = -0.75
 _MOST_UNROLLED_TAPS = 16
+_Axis = TypeVar("_Axis", bound=Dim)
 
 
 def _tap(
@@ -24,10 +26,8 @@ def _tap(
 ) -> tuple[Expr, Expr, Expr]:
     """The index of one of the pixels around a coordinate, whether it counts, and its weight."""
     last, margin = ir.cast(size - 1, at.dtype), 0 if align_corners else 0.5
-    if padding == "zeros":  # an infinity has no fraction to take weights from
+    if padding != "reflection":  # an infinity has no fraction to take weights from
         at = ir.clamp(at, -TAPS[mode], last + TAPS[mode])
-    elif padding == "border":
-        at = ir.select((at < -margin) | (at > last + margin), ir.clamp(at, 0, last), at)
     pixel = te.floor(at) + (tap + 1 - TAPS[mode] // 2).astype(at.dtype)
     weight = cubic(abs(at - pixel), _SLOPE) if mode == "cubic" else 1 - abs(at - pixel)
     if mode == "nearest":
@@ -40,6 +40,11 @@ def _tap(
     return clamped(pixel, size), counts, weight
 
 
+def stored(x: Tensor) -> Tensor:
+    """A copy of `x` that readers cannot see through, so that its last axis lies along memory."""
+    return te.procedure(x.shape, x.dtype, lambda b, y: te.fill(b, y, lambda *at: x[at]), "stored")
+
+
 def sample(
     x: Tensor,
     *coordinates: Tensor,
@@ -47,13 +52,19 @@ def sample(
     mode: str = "linear",
     padding: str = "zeros",
     align_corners: bool = False,
+    channels_last: bool = False,
 ) -> Tensor:
     """`[batch, channels, points]`, from `x[batch, channels, pixels]`, which are images of `size`.
 
     For each axis of those, there are coordinates `[batch, points]`, in pixels. With
-    `align_corners`, an image's border runs through its outermost pixels, and not around them.
+    `align_corners`, an image's border runs through its outermost pixels, and not around them. With
+    `channels_last`, the last two axes of `x` and of the result change places.
     """
-    (batch, channels, pixels), points = x.shape, coordinates[0].shape[1]
+
+    def ordered(n: _Axis, c: _Axis, p: _Axis) -> tuple[_Axis, _Axis, _Axis]:
+        return (n, p, c) if channels_last else (n, c, p)
+
+    (batch, channels, pixels), points = ordered(*x.shape), coordinates[0].shape[1]
     guards = same_size(pixels, ir.product(size), f"{x.type} does not hold images of that size")[1]
     guards += same_size(batch, coordinates[0].shape[0], "each image needs its own points")[1]
     if padding != "zeros":
@@ -77,12 +88,12 @@ def sample(
     places = te.compute((count, batch, points), place, "places")
 
     def read(t: Dim, n: Expr, c: Expr, p: Expr) -> Expr:
-        value = x[n, c, places[t, n, p].astype(ir.INDEX)]
+        value = x[ordered(n, c, places[t, n, p].astype(ir.INDEX))]
         return ir.select(places[t, n, p] >= 0, value, 0) if padding == "zeros" else value
 
-    shape = (batch, channels, points)
+    shape = ordered(batch, channels, points)
     if mode == "nearest":
-        return te.compute(shape, functools.partial(read, 0), "sample", guards)
+        return te.compute(shape, lambda *at: read(0, *ordered(*at)), "sample", guards)
     weights = te.compute(places.shape, weight, "weights")
 
     def element(n: Expr, c: Expr, p: Expr) -> Expr:
@@ -92,7 +103,7 @@ def sample(
         terms = [weights[t, n, p] * read(t, n, c, p) for t in range(count)]
         return functools.reduce(operator.add, terms)
 
-    return te.compute(shape, element, "sample", guards)
+    return te.compute(shape, lambda *at: element(*ordered(*at)), "sample", guards)
 
 
 def grid_coordinates(grid: Tensor, *, component: int, size: Dim, align_corners: bool) -> Tensor:
@@ -110,11 +121,12 @@ def displaced_taps(offsets: Tensor, *, window: Window, axis: int) -> Tensor:
     """Where each window's taps lie along `axis`, by `offsets[batch, taps, axes, *windows]`."""
     batch, taps, _, *counts = offsets.shape
 
-    def element(n: Expr, t: Expr, *at: Expr) -> Expr:
+    def element(n: Expr, *point: Expr) -> Expr:
+        *at, t = point
         tap = window.positions(at, ir.unravel(t, window.size))[axis] - window.padding[axis][0]
         return tap.astype(offsets.dtype) + offsets[n, t, axis, *at]
 
-    return te.compute((batch, taps, *counts), element, "coordinates")
+    return te.compute((batch, *counts, taps), element, "coordinates")
 
 
 def affine_grid(matrices: Tensor, *, size: Shape, align_corners: bool = False) -> Tensor:

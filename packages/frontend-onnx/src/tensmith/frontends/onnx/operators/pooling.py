@@ -6,7 +6,7 @@ from tensmith import ir, topi
 from tensmith.frontends.onnx.converter import Context, converts, one_of
 from tensmith.frontends.onnx.operators.windows import Ints, window_of
 from tensmith.graph import Value, layers
-from tensmith.topi import pooling, scatter
+from tensmith.topi import pooling
 
 
 @converts("MaxPool")
@@ -63,8 +63,6 @@ def max_unpool(
     strides: Ints = (),
 ) -> Value:
     window = window_of(c, x, kernel_shape, strides, (), pads)
-    fits = indices.ndim == x.ndim and ir.all_of(map(ir.equal, indices.shape, x.shape))
-    c.require(fits, f"indices of {indices.type} do not fit {x.type}")
     if output_shape is None:
         axes = zip(x.shape[2:], window.strides, window.size, window.padding, strict=True)
         lengths = [(n - 1) * stride + size - sum(cut) for n, stride, size, cut in axes]
@@ -73,9 +71,7 @@ def max_unpool(
     else:
         shape = c.sizes(output_shape, "a MaxUnpool's output_shape", least=0)
         c.require(len(shape) == x.ndim, f"its output_shape must have {x.ndim} elements")
-    zeros = c(topi.full, shape=(ir.product(shape),), value=ir.const(0, x.dtype))
-    flat = [c.reshape(y, [x.type.size]) for y in (indices, x)]
-    return c.reshape(c(scatter.scatter_along_axis, zeros, *flat), shape)
+    return c.reshape(c(pooling.unpool, x, indices, shape=shape), shape)
 
 
 @converts("LpPool")

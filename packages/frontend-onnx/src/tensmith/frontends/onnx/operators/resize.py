@@ -58,7 +58,7 @@ def upsample(
 ) -> Value:
     items = _items(c, factors or c.builder.constant(scales, ir.FLOAT32), "scales")
     c.require(len(items) == x.ndim, "it needs a scale for each axis")
-    method = resizing.Method(_mode(x, mode), "asymmetric", "floor")
+    method = resizing.Method(_mode(x, mode), "asymmetric", "simple")
     return resizing.resize(c.builder, x, dict(enumerate(_scaled(c, x.shape, items))), method)
 
 
