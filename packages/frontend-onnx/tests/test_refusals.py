@@ -21,14 +21,14 @@ NETWORK = """(float[n,2,4,4] x) => (float y)
 def test_one_message_lists_all_that_is_missing(parse):
     model = parse(
         """(float[2] x, int64[1] shape, string[2] words) => (float y) {
-        a = Det(x)  b = Relu(a)  c = Det(b)  d = acme.Warp(c)  e = Reshape(x, shape)
+        a = acme.Fold(x)  b = Relu(a)  c = acme.Fold(b)  d = acme.Warp(c)  e = Reshape(x, shape)
         f = Relu<sharp = 1>(d)  y = Gelu<approximate = "fast">(x) }"""
     )
     with pytest.raises(ir.UnsupportedError) as caught:
         from_onnx(model)
     assert [line.strip() for line in str(caught.value).splitlines()[1:]] == [
         "the element type string (at 'words')",
-        "the operator Det (at 'a' and 1 more)",
+        "the operator acme.Fold (at 'a' and 1 more)",
         "the operator acme.Warp (at 'd')",
         "a Reshape's shape computed from the values of an input (at 'e')",
         "the attribute sharp of Relu (at 'f')",

@@ -77,7 +77,7 @@ def _searches(size: str, rows: int, columns: int) -> list[Case]:
             f"OneHot, {size}",
             "y = OneHot(x, n, v)",
             {"x": labels},
-            {"n": columns, "v": np.float32([0, 1])},
+            {"n": columns, "v": np.array([0, 1], "f")},
         ),
         Case(
             f"ReverseSequence, {size}",
@@ -96,7 +96,7 @@ def _suppression(name: str, count: int, classes: int, most: int, floor: float) -
     corners = integers(600, 1, count, 2)
     boxes = np.concatenate([corners, corners + 20 + integers(120, 1, count, 2)], -1, dtype="f")
     inputs = {"boxes": boxes, "scores": normal(1, classes, count)}
-    constants = {"n": [most], "iou": np.float32([0.5]), "floor": np.float32([floor])}
+    constants = {"n": [most], "iou": np.array([0.5], "f"), "floor": np.array([floor], "f")}
     return Case(name, "y = NonMaxSuppression(boxes, scores, n, iou, floor)", inputs, constants)
 
 
@@ -120,6 +120,11 @@ def _dft(rows: int, length: int, parts: int, attributes: str = "") -> Case:
     name = f"DFT{attributes}, {rows} x {length} x {parts}"
     # ONNX Runtime's own error grows to this at lengths that are not powers of two.
     return Case(name, f"y = DFT{attributes}(x)", {"x": normal(rows, length, parts)}, tolerance=1e-3)
+
+
+def _open_dft(rows: int, length: int) -> Case:
+    inputs = {"x": normal(rows, length, 2), "n": np.array(length)}
+    return Case(f"DFT, {rows} x {length} at run time", "y = DFT(x, n)", inputs, tolerance=1e-3)
 
 
 def _stft(samples: int, length: int, step: int) -> Case:
@@ -174,6 +179,8 @@ def families() -> Families:
             _dft(256, 1024, 1, "<onesided = 1>"),
             _dft(256, 512, 2, "<inverse = 1>"),
             _dft(16, 1009, 2),
+            _open_dft(1, 400),
+            _open_dft(64, 1024),
             _stft(12000, 20, 5),
             _stft(80000, 400, 160),
             _stft(80000, 1024, 256),

@@ -29,7 +29,7 @@ def _fft(b: Builder, x: Value, axis: int, length: Dim, bins: Dim, inverse: bool 
 def _fast_length(b: Builder, least: Dim) -> Dim:
     """A length that `fft` takes, and that is not below `least`."""
     if isinstance(least, int):
-        return min(odd << (ir.ceildiv(least, odd) - 1).bit_length() for odd in (1, 3, 5, 9))
+        return min(odd << ((least - 1) // odd).bit_length() for odd in (1, 3, 5, 9))
     bits = (least - 1).astype(ir.INT64)
     for shift in (1, 2, 4, 8, 16, 32):
         bits |= bits >> shift

@@ -159,7 +159,7 @@ class _Stockham:
     independent transforms, and the results come out in order.
     """
 
-    def __init__(self, b: tir.Builder, roots: Tensor, rows: int) -> None:
+    def __init__(self, b: tir.Builder, roots: Tensor, rows: Dim) -> None:
         self._b, self._roots, self._rows, self._length = b, roots, rows, roots.shape[0]
         # The spare elements keep the four parts from falling into the same cache sets.
         shape = (2, self._length * rows + 16)
@@ -198,6 +198,15 @@ class _Stockham:
         self.current, self._next = new, old
 
 
+def _rows_in_step(total: Dim, length: Dim) -> Dim:
+    """A fixed count makes for whole vectors, which is worth some idle lanes in a short row."""
+    if not isinstance(length, int):
+        most = ir.clamp(total, 1, _ROWS_IN_STEP)
+        return ir.as_dim(ir.select(length <= _LONGEST_IN_STEP, most, 1))
+    has_many = ir.estimate(total) >= _ROWS_IN_STEP // 2
+    return _ROWS_IN_STEP if has_many and length <= _LONGEST_IN_STEP else 1
+
+
 def fft(x: Tensor, roots: Tensor, *, axis: int, bins: Dim, inverse: bool = False) -> Tensor:
     """The first `bins` of the transform along `axis`. The inverse is not divided by the length.
 
@@ -214,8 +223,7 @@ def fft(x: Tensor, roots: Tensor, *, axis: int, bins: Dim, inverse: bool = False
         guards = ir.require(ir.equal(bits & (bits - 1), 0) & (bins <= length), message)
     others = replaced(x.shape[:-1], axis)
     total, given = ir.product(others), ir.minimum(x.shape[axis], length)
-    is_short = ir.estimate(length) <= _LONGEST_IN_STEP
-    rows = _ROWS_IN_STEP if is_short and ir.estimate(total) >= _ROWS_IN_STEP // 2 else 1
+    rows = _rows_in_step(total, length)
     # To exchange the parts, before and after, gives the inverse.
     order = (1, 0) if inverse else (0, 1)
 

@@ -8,11 +8,13 @@ from tensmith.te import Tensor
 from tensmith.topi.shapes import same_size
 
 _VECTOR_BYTES = 32
+_FAR = 2**60
+"""An offset outside any matrix, with which arithmetic does not overflow."""
 
 
 def eye(*, rows: Dim, columns: Dim, offset: int, dtype: DType) -> Tensor:
     """Ones where the column is the row plus `offset`, and zeros elsewhere."""
-    shift = ir.clamp(offset, -rows, columns) if abs(offset) < 2**62 else columns
+    shift = ir.clamp(max(min(offset, _FAR), -_FAR), -rows, columns)
 
     def element(i: Expr, j: Expr) -> Expr:
         is_on = (j >= i + shift) & (j <= i + shift)
@@ -76,7 +78,7 @@ def _eliminate(b: tir.Builder, a: tir.Buffer, k: Expr, lanes: int) -> Expr:
     """
     size, first = a.shape[0], k // lanes * lanes
     width = (ir.ceildiv(size, lanes) - k // lanes) * lanes
-    best, peak = b.variable("best", k), b.variable("peak", abs(a[k, k]))
+    best, peak = b.variable("best", ir.as_dim(k)), b.variable("peak", abs(a[k, k]))
     with b.loop("i", size - k - 1) as i:
         height = b.let("height", abs(a[k + 1 + i, k]))
         b.store(best, ir.select(height > peak, k + 1 + i, best))

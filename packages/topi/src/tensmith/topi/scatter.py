@@ -105,8 +105,7 @@ def scatter_nd(
 
     def write(b: tir.Builder, result: Tensor) -> None:
         te.fill(b, result, lambda *at: x[at])
-        # Even empty slices get a task, in which their indices are checked.
-        strips = ir.maximum(ir.ceildiv(width, _COLUMNS_PER_TASK), 1)
+        strips = ir.ceildiv(width, _COLUMNS_PER_TASK)
         cycles = ir.product(outer) * (_COLUMNS_PER_TASK // 4)
         with b.tasks("strip", strips, cycles) as strip, b.grid(*outer) as row:
             positions, valid = locate(x, [b.let("index", indices[*row, k]) for k in range(depth)])

@@ -246,7 +246,7 @@ def argsort_rows(x: Tensor) -> Tensor:
         lists = _Lists(b, rows, [ir.INDEX], is_before)
         [order] = lists.buffers
         with b.loop("i", rows) as i:
-            b.store(order[0, i], i)
+            b.store(order[0, i], ir.as_dim(i))
         lists.merge_sort(0, rows)
         with b.loop("i", rows) as i:
             b.store(result[i], order[0, i].astype(ir.INT64))
