@@ -211,6 +211,12 @@ CASES = [
         *(ints(5, 2, 4), np.uint8(120), np.uint8(130)),
         num_heads=2,
     ),
+    node(
+        "QEmbedLayerNormalization",
+        *(WORDS, WORDS % 2, codes(30, 16), codes(9, 16), codes(2, 16), *codes(2, 16), None),
+        *(*abs(normal(5) / 99), *codes(5)),
+        outputs="ym",
+    ),
     node("QuantizeLinear", rows(), np.float32(0.001), np.int16(5)),
     node("DequantizeLinear", codes(BATCH, 4, dtype=np.uint16), normal(4), axis=1),
     node("QLinearAdd", *coded(BATCH, 16), *coded(16), *coding(scale=0.07)),
@@ -237,6 +243,16 @@ def test_agrees_with_onnx_runtime(case):
         else:  # a number halfway between two codes may round either way
             assert np.abs(ours.astype(int) - theirs).max() <= 1
             assert np.mean(ours != theirs) < 0.05
+
+
+def test_a_quantised_lstm_is_that_of_its_dequantised_weights():
+    x, weights, scales, zeros = rows(4), codes(2, 2, 4, 16), normal(2, 2, 16) / 99, codes(2, 2, 16)
+    codings, options = (scales[0], zeros[0], scales[1], zeros[1]), {"hidden_size": 4}
+    options["direction"] = "bidirectional"
+    case = node("DynamicQuantizeLSTM", x, *weights, *[None] * 5, *codings, **options)
+    floats = (weights.swapaxes(2, 3).astype("f4") - zeros[..., None]) * scales[..., None]
+    expected = peer(node("LSTM", x, *floats, domain="", **options))
+    np.testing.assert_allclose(run(case), expected, 1e-4, 1e-5)
 
 
 def test_a_padded_prompt_is_right_up_to_its_length():

@@ -42,7 +42,8 @@ def attend(
     message = f"{queries.type}, {keys.type} and {values.type} are not queries, keys and values"
     ir.require(queries.ndim == keys.ndim == values.ndim == 4 and queries.dtype.is_float, message)
     (batch, heads, length, width), (_, shared, count, _) = queries.shape, keys.shape
-    fits = ir.equal(batch, keys.shape[0]) & (shared > 0) & ir.equal(heads % shared, 0)
+    b.require(ir.require(shared > 0, message))
+    fits = ir.equal(batch, keys.shape[0]) & ir.equal(heads % shared, 0)
     b.require(ir.require(fits & ir.all_of(map(ir.equal, keys.shape[:3], values.shape)), message))
     shape, dtype = (batch, heads, length, count), queries.dtype
 

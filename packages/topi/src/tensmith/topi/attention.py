@@ -18,31 +18,36 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool = False) ->
     message = f"angles of {cos.type} and {sin.type} do not fit {x.type}"
     ir.require(0 < cos.ndim == sin.ndim <= x.ndim, message)
     half, agree = same_size(cos.shape[-1], sin.shape[-1], message)
-    rows, guards = broadcast_shapes(x.shape[:-1], cos.shape[:-1], sin.shape[:-1])
+    shared, fit = broadcast_shapes(cos.shape[:-1], sin.shape[:-1])
+    rows, guards = broadcast_shapes(x.shape[:-1], shared)
     fits = ir.all_of(map(ir.equal, rows, x.shape)) & (2 * half <= x.shape[-1])
-    guards += agree + ir.require(fits, message)
+    guards += agree + fit + ir.require(fits, message)
 
     def is_first(i: Expr) -> Expr:
         return ir.equal(i % 2, 0) if interleaved else i < half
 
-    def spread(angles: Tensor, sign: int) -> Tensor:
-        """For each element and not each pair, so that the heads that share it read it in order."""
+    def factor(*at: Expr) -> Expr:
+        """Of an element and of its partner, laid out for the heads that share them to read."""
+        *row, is_partners, i = at
 
-        def element(*at: Expr) -> Expr:
-            *row, i = at
+        def read(angles: Tensor) -> Expr:
+            own = broadcast_indices(angles.shape[:-1], row)
             if interleaved:
-                return angles[(*row, i // 2)] * ir.select(is_first(i), ir.const(sign, x.dtype), 1)
-            return ir.select(i < half, sign * angles[at], angles[(*row, i - half)])
+                return angles[(*own, i // 2)]
+            return ir.select(i < half, angles[(*own, i)], angles[(*own, i - half)])
 
-        return te.compute((*angles.shape[:-1], 2 * half), element, "angles")
+        return ir.select(is_partners < 1, read(cos), ir.select(is_first(i), -read(sin), read(sin)))
 
-    own, other, distance = spread(cos, 1), spread(sin, -1), 1 if interleaved else half
+    factors, distance = (
+        te.compute((*shared, 2, 2 * half), factor, "factors"),
+        1 if interleaved else half,
+    )
 
     def element(*at: Expr) -> Expr:
         *row, i = at
         partner = ir.select(is_first(i), x[(*row, i + distance)], x[(*row, i - distance)])
-        cos, sin = (y[(*broadcast_indices(y.shape[:-1], row), i)] for y in (own, other))
-        return ir.select(i < 2 * half, x[at] * cos + partner * sin, x[at])
+        own, other = (factors[(*broadcast_indices(shared, row), which, i)] for which in range(2))
+        return ir.select(i < 2 * half, x[at] * own + partner * other, x[at])
 
     return te.compute(x.shape, element, "rotate", guards)
 

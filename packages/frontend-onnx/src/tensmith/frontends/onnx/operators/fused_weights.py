@@ -1,6 +1,8 @@
-"""ONNX Runtime's operators on weights that are quantised in blocks."""
+"""ONNX Runtime's operators on quantised weights and floats."""
 
 from __future__ import annotations
+
+import math
 
 from tensmith import graph, ir, topi
 from tensmith.frontends.onnx.contributed import (
@@ -11,7 +13,9 @@ from tensmith.frontends.onnx.contributed import (
     require_shape,
 )
 from tensmith.frontends.onnx.converter import Context, one_of
-from tensmith.frontends.onnx.operators import layers
+from tensmith.frontends.onnx.operators import fused, layers
+from tensmith.frontends.onnx.operators.fused_quantized import dequantize
+from tensmith.frontends.onnx.operators.recurrent import recurrent_layer
 from tensmith.graph import Value
 from tensmith.topi import packing, quantization
 
@@ -122,3 +126,84 @@ def quantized_gather(
     y = c(topi.where, c.reshape(exists, (flat.shape[0], *[1] * (y.ndim - 1 - axis))), y, 0)
     y = c.reshape(y, (*y.shape[:axis], *indices.shape, *y.shape[axis + 1 :]))
     return graph.narrowed(c.builder, y, dtype)
+
+
+@contributed("QEmbedLayerNormalization")
+def quantized_embed_layer_norm(
+    c: Context,
+    words: Value,
+    segments: Value | None,
+    word_table: Value,
+    position_table: Value,
+    segment_table: Value | None,
+    scale: Value,
+    shift: Value,
+    mask: Value | None,
+    *codings: Value | None,
+    epsilon: float = 1e-12,
+) -> list[Value]:
+    """`codings` has the scales of the five quantised tensors, and then their zero points."""
+    c.require(len(codings) == 10, "it needs five scales and five zero points")
+
+    def decoded(x: Value, at: int) -> Value:
+        if (step := codings[at]) is None:
+            raise ir.CompileError("the node is not valid: one of its scales is left out")
+        return dequantize(c, x, step, codings[at + 5])
+
+    tables = decoded(word_table, 0), decoded(position_table, 1)
+    last = segment_table and decoded(segment_table, 2), decoded(scale, 3), decoded(shift, 4)
+    return fused.embed_layer_norm(c, words, segments, *tables, *last, mask, epsilon=epsilon)
+
+
+@contributed("DynamicQuantizeLSTM")
+def quantized_lstm(
+    c: Context,
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None,
+    lengths: Value | None,
+    h: Value | None,
+    memory: Value | None,
+    peepholes: Value | None,
+    w_scale: Value,
+    w_zero: Value,
+    r_scale: Value,
+    r_zero: Value,
+    *,
+    activations: tuple[str, ...] = (),
+    activation_alpha: tuple[float, ...] = (),
+    activation_beta: tuple[float, ...] = (),
+    clip: float = math.inf,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    input_forget: int = 0,
+) -> list[Value]:
+    """ONNX Runtime also rounds the inputs and states to 8 bits. Here they stay floats."""
+
+    def decoded(codes: Value, *coding: Value) -> Value:
+        require_shape(c, codes, "weights", None, None, None)
+        c.require(all(p.ndim in (1, 2) for p in coding), "it needs a scale for each direction")
+        scales, zeros = (c.reshape(p, (*p.shape, 1, 1)[:3]) for p in coding)
+        return _dequantized(c, layers.swapped(c, codes), scales, zeros)
+
+    require_floats(c, x, w_scale, r_scale)
+    return recurrent_layer(
+        "LSTM",
+        c,
+        x,
+        decoded(w, w_scale, w_zero),
+        decoded(r, r_scale, r_zero),
+        bias,
+        lengths and integers(c, lengths),
+        h,
+        memory,
+        peepholes,
+        activations=activations,
+        activation_alpha=activation_alpha,
+        activation_beta=activation_beta,
+        clip=clip,
+        direction=direction,
+        hidden_size=hidden_size,
+        input_forget=input_forget,
+    )

@@ -31,7 +31,7 @@ class _Activation:
         return activate(c, x, self.name, self.parameters)
 
 
-def _layer(
+def recurrent_layer(
     op_type: str,
     c: Context,
     x: Value,
@@ -103,4 +103,4 @@ def _layer(
 
 
 for _op_type in _DEFAULTS:
-    converts(_op_type)(functools.partial(_layer, _op_type))
+    converts(_op_type)(functools.partial(recurrent_layer, _op_type))
