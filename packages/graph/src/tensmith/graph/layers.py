@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from tensmith import ir, te, topi
 from tensmith.graph.builder import Builder
 from tensmith.graph.core import Operator, Value
-from tensmith.topi.pooling import sum_pool
+from tensmith.topi.pooling import neighbour_sum
 
 _LONGEST_STRIDE = 1 << 12
 _MOST_UNROLLED_TAPS = 4
@@ -163,13 +163,10 @@ def local_response_norm(
 ) -> Value:
     """`x / (bias + gain * s) ** beta`, where `s` sums `size` squares around it along `axis`."""
     ir.require(size > 0, f"a window cannot have the size {size}")
-    length = x.shape[axis]
-    before, after = (int(min(n, ir.as_expr(length).hi)) for n in ((size - 1) // 2, size // 2))
-    if (size := before + 1 + after) > _MOST_UNROLLED_NEIGHBOURS:
-        shape = ir.product(x.shape[:axis]), length, ir.product(x.shape[axis + 1 :])
-        rows = b.apply(topi.reshape, b.apply(_magnitude, x, p=2), shape=shape)
-        window = topi.Window((size,), (1,), (1,), ((before, after),))
-        squares = b.apply(topi.reshape, b.apply(sum_pool, rows, window=window), shape=x.shape)
+    before, after = (size - 1) // 2, size // 2
+    if size > _MOST_UNROLLED_NEIGHBOURS:
+        squares = b.apply(_magnitude, x, p=2)
+        squares = b.apply(neighbour_sum, squares, axis=axis, before=before, after=after)
     else:  # shifts, unlike a window, work in whatever layout the neighbouring layers have
         terms = []
         for shift in range(-after, before + 1):

@@ -13,7 +13,7 @@ import numpy as np
 from tensmith import ir, te, topi
 from tensmith.graph.builder import Builder
 from tensmith.graph.control import branch
-from tensmith.graph.core import Value
+from tensmith.graph.core import LARGEST_SIZE, Value
 from tensmith.graph.layers import resample
 from tensmith.graph.sizes import measure, truth
 from tensmith.ir import Dim, Expr
@@ -64,12 +64,13 @@ def scaled_size(b: Builder, size: Dim, scale: Value) -> Dim:
     """`size * scale`, rounded down. A simple fraction leaves it in the index algebra."""
     if scale.data is not None:
         number = float(scale.data)
-        ir.require(0 < number < np.inf, "its scales must be positive and finite")
+        ir.require(0 < number <= LARGEST_SIZE, "its scales must be positive, and not huge")
         ratio = Fraction(number).limit_denominator(_LARGEST_DENOMINATOR)
         is_reciprocal = ratio.numerator == 1 and ratio < number == float(np.float32(ratio))
         if ratio == number or is_reciprocal:
             return ir.as_dim(size * ratio.numerator // ratio.denominator)
-    return measure(b, b.apply(_scaled, scale, size=size), "a scale", least=0)[0]
+    role = "a scale must be positive, and the size that it gives"
+    return measure(b, b.apply(_scaled, scale, size=size), role, least=0)[0]
 
 
 def resize(b: Builder, x: Value, targets: Mapping[int, Target], method: Method) -> Value:

@@ -98,7 +98,7 @@ def cubic(distance: Expr, a: float) -> Expr:
     """Keys' kernel, whose slope at a distance of 1 is `a`."""
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = a * (distance - 1) * (distance - 2) * (distance - 2)
-    return ir.select(distance <= 1, near, ir.select(distance < 2, far, 0))
+    return ir.select(distance <= 1, near, ir.select(distance >= 2, 0, far))
 
 
 def filter_weights(
@@ -115,9 +115,9 @@ def filter_weights(
     """
 
     def weight(t: Expr, i: Expr) -> Expr:
-        at, last = where[i], ir.cast(old - 1, where.dtype)
-        if slope is None and not narrowing:  # an edge is then copied exactly
-            at = ir.clamp(at, 0, last)
+        last = ir.cast(old - 1, where.dtype)
+        copies_edges = slope is None and not narrowing  # exactly, and not as a sum of two shares
+        at = ir.clamp(where[i], 0, last) if copies_edges else where[i]
         source = _tap(at, t, reach)
         distance = abs(at - source) * (narrowing[0][()] if narrowing else 1)
         value = ir.maximum(1 - distance, 0) if slope is None else cubic(distance, slope)

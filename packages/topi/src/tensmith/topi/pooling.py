@@ -8,6 +8,7 @@ from tensmith import ir, te, tir
 from tensmith.ir import Dim, Expr, Shape, ops
 from tensmith.te import Tensor
 from tensmith.topi.gather import same_shape
+from tensmith.topi.movement import read_or
 from tensmith.topi.window import Window
 
 
@@ -48,7 +49,7 @@ def max_pool_indices(
     places = te.compute(peaks.shape, first, "places")
 
     def element(*at: Expr) -> Expr:
-        place = places[at]
+        place: Expr = places[at]
         if column_major:
             rest, place = place, ir.const(0, ir.INT64)
             for length in (ir.cast(n, ir.INT64) for n in reversed(size)):
@@ -102,6 +103,17 @@ def unpool(x: Tensor, indices: Tensor, *, shape: Shape) -> Tensor:
 
 def sum_pool(x: Tensor, *, window: Window) -> Tensor:
     return _pool(x, window, ops.ADD, 0, "window_sum")
+
+
+def neighbour_sum(x: Tensor, *, axis: int, before: int, after: int) -> Tensor:
+    """For each element, the sum from `before` places before it along `axis` to `after` after it."""
+    back, ahead = (ir.minimum(n, x.shape[axis]) for n in (before, after))
+    k = te.reduce_axis(back + 1 + ahead)
+
+    def element(*at: Expr) -> Expr:
+        return te.sum(read_or(x, [*at[:axis], at[axis] + k - back, *at[axis + 1 :]], 0), k)
+
+    return te.compute(x.shape, element, "neighbour_sum")
 
 
 def average_pool(x: Tensor, *, window: Window, count_padding: bool = False) -> Tensor:

@@ -11,7 +11,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from tensmith import ir, te, tir
 from tensmith.ir import Dim, Expr
@@ -21,7 +21,8 @@ from tensmith.topi.interpolation import clamped
 _CYCLES_PER_BIN = 200
 
 
-class _Bin(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Bin:
     """A bin along one axis: the ends of its box, its place among the bins, and the image's size."""
 
     start: Expr
@@ -62,7 +63,8 @@ def _pool_boxes(
     return te.procedure((count, *bins, channels), x.dtype, write, name, guards)
 
 
-class _Samples(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Samples:
     """`count` points along one axis of a bin. Only `visited`, from `first` on, can be inside."""
 
     origin: Expr
@@ -135,8 +137,8 @@ def roi_align(
                 b.store(found, found + 1)
                 with b.lanes("channel", channels) as c:
                     terms = [weight * pixel(i, j, c) for i, j, weight in corners]
-                    b.store(out(c), functools.reduce(combine, terms, out(c)))
-        least = b.let("least", ir.select(found.astype(x.dtype) < count, zero, -math.inf))
+                    b.store(out(c), functools.reduce(combine, [out(c), *terms]))
+        least = b.let("least", ir.select(found.astype(x.dtype) >= count, -math.inf, zero))
         with b.lanes("channel", channels) as c:  # a sample outside the image is zero
             b.store(out(c), ir.maximum(out(c), least) if largest else out(c) * (1 / count))
 

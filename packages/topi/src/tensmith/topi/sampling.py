@@ -28,10 +28,10 @@ def _tap(
     last, margin = ir.cast(size - 1, at.dtype), 0 if align_corners else 0.5
     if padding != "reflection":  # an infinity has no fraction to take weights from
         at = ir.clamp(at, -TAPS[mode], last + TAPS[mode])
-    pixel = te.floor(at) + (tap + 1 - TAPS[mode] // 2).astype(at.dtype)
-    weight = cubic(abs(at - pixel), _SLOPE) if mode == "cubic" else 1 - abs(at - pixel)
-    if mode == "nearest":
-        pixel = te.round(at)
+    offset = (tap + 1 - TAPS[mode] // 2).astype(at.dtype)
+    pixel = te.round(at) if mode == "nearest" else te.floor(at) + offset
+    distance = abs(at - te.floor(at) - offset)
+    weight = cubic(distance, _SLOPE) if mode == "cubic" else 1 - distance
     counts = (pixel >= 0) & (pixel <= last) if padding == "zeros" else ir.TRUE
     if padding == "reflection":
         period = ir.maximum(2 * (last + 2 * margin), 1)
