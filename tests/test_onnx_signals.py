@@ -51,7 +51,9 @@ def test_one_model_serves_every_length_and_axis(inverse, onesided, parts, exact)
             model(x, np.array(length), np.array(axis))
 
 
-@pytest.mark.parametrize(("length", "constants"), [(20, (1, 2, 3)), (400, (1, 2, 3)), (11, ())])
+@pytest.mark.parametrize(
+    ("length", "constants"), [(20, (1, 2, 3)), (400, (1, 2, 3)), (11, ()), (11, (1, 3))]
+)
 def test_short_time_transform(length, constants):
     x = np.random.default_rng(0).standard_normal((2, 1000), np.float32)
     window = np.hanning(length).astype(np.float32)
@@ -63,6 +65,17 @@ def test_short_time_transform(length, constants):
         assert_close(y, np.fft.rfft(frames * window.astype(np.float64)))
     with pytest.raises(runtime.InputError, match="shorter than a frame"):
         model.run(feed | {"x0": x[:, : length - 1]})
+
+
+def test_a_steady_signal_has_a_phase_in_every_bin(cpu):
+    random = np.random.default_rng(0)
+    levels = random.standard_normal(20_000) * 10.0 ** random.integers(-8, 4, 20_000)
+    x = np.float32([*levels, *2.0 ** np.arange(-20, 9)]).repeat(20).reshape(-1, 20)
+    window = 0.5 - 0.5 * np.cos(np.arange(20, dtype=np.float32) * np.float32(np.pi / 10))
+    source, _ = node_model("STFT", [x, 5, window, 20], constants=(1, 2, 3))
+    y = compiler.compile(source, target=cpu)(x)
+    assert_close(y[:, 0], np.fft.rfft(x * window.astype(np.float64)))
+    assert y.any(axis=-1).all()
 
 
 def test_the_outer_bins_of_a_real_signal_are_exactly_real():

@@ -10,6 +10,8 @@ from tensmith.graph.sizes import settle
 from tensmith.ir import Dim
 from tensmith.topi import fourier
 
+_LONGEST_DIRECT_FRAME = 32
+
 
 def _resized(b: Builder, x: Value, axis: int, length: Dim) -> Value:
     """Cut, or filled up with zeros."""
@@ -92,6 +94,20 @@ def fourier_transform(
     return _divided(b, _resized(b, y, x.ndim - 1, 1) if onesided else y, length)
 
 
+def _direct(b: Builder, frames: Value, window: Value | None, length: int, bins: int) -> Value:
+    """The spectra of short real frames, as one product in float64.
+
+    Vocoders take the phase as `atan(imaginary / real)`. On a steady signal an FFT in float32
+    cancels weak bins to exactly zero, which makes that NaN. This keeps what little they hold.
+    """
+    basis, outer = b.apply(fourier.real_basis, length=length, bins=bins), frames.shape[:2]
+    if window is not None:
+        basis = b.apply(topi.multiply, basis, b.apply(topi.cast, window, dtype=ir.FLOAT64))
+    rows = b.apply(topi.reshape, frames, shape=(*outer, length))
+    y = b.apply(topi.matmul, b.apply(topi.cast, rows, dtype=ir.FLOAT64), basis)
+    return b.apply(topi.reshape, b.apply(topi.cast, y, dtype=frames.dtype), shape=(*outer, bins, 2))
+
+
 def short_time_transform(
     b: Builder, x: Value, length: Dim, step: Dim, window: Value | None, *, onesided: bool
 ) -> Value:
@@ -103,5 +119,8 @@ def short_time_transform(
     if window is not None:
         fits = window.ndim == 1 and ir.equal(window.shape[0], length)
         b.require(ir.require(fits, f"a window of {window.type} does not fit frames of {length}"))
-        y = b.apply(topi.multiply, y, b.apply(topi.reshape, window, shape=(length, 1)))
+        window = b.apply(topi.reshape, window, shape=(length, 1))
+    if isinstance(length, int) and 0 < length <= _LONGEST_DIRECT_FRAME and x.shape[2] == 1:
+        return _direct(b, y, window, length, length // 2 + 1 if onesided else length)
+    y = y if window is None else b.apply(topi.multiply, y, window)
     return fourier_transform(b, y, 2, length, onesided=onesided)

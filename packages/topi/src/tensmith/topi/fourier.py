@@ -65,6 +65,16 @@ def roots_of_unity(*, order: Dim, dtype: DType) -> Tensor:
     return te.compute((order, 2), lambda k, c: _root(k, order).part(c).astype(dtype), "roots")
 
 
+def real_basis(*, length: int, bins: int) -> Tensor:
+    """The float64 matrix that takes a real signal to the parts of its first bins, interleaved."""
+
+    def element(i: Expr, column: Expr) -> Expr:
+        angle = (i * (column // 2) % length).astype(ir.FLOAT64) * (-2 * math.pi / length)
+        return _Complex(te.cos(angle), te.sin(angle)).part(column % 2)
+
+    return te.compute((length, 2 * bins), element, "real_basis")
+
+
 def chirp(*, length: Dim, inverse: bool = False) -> Tensor:
     """`exp(-pi i k^2 / length)` in float64, or its conjugate."""
 
