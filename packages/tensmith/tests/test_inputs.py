@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from tensmith.cli.errors import CommandError
-from tensmith.cli.inputs import complete, restore_dtypes
+from tensmith.cli.inputs import complete, restore
 from tensmith.runtime import TensorSpec
 
 SPECS = [
@@ -48,6 +48,6 @@ def test_shapes_that_do_not_settle_the_inputs_are_refused(shapes, message):
 
 def test_only_types_that_files_cannot_hold_are_converted():
     specs = [TensorSpec(str(t), t, (1,)) for t in map(np.dtype, [ml_dtypes.bfloat16, np.float16])]
-    restored = restore_dtypes(specs, dict.fromkeys(["bfloat16", "float16"], np.ones(1, np.float32)))
+    restored = restore(specs, dict.fromkeys(["bfloat16", "float16"], np.ones(1, np.float32)))
     assert restored["bfloat16"].dtype == ml_dtypes.bfloat16
     assert restored["float16"].dtype == np.float32

@@ -7,7 +7,7 @@ import operator
 import time
 from collections import ChainMap
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from tensmith import ir, runtime, tir
 from tensmith.compiler import storage
@@ -168,8 +168,11 @@ class _Run(_Function):
         b.store(self.frame[Frame.FAILED], 0)
         self._read_clock(0)
         positions = {step: at for at, step in enumerate(host.timed)}
+        for step in filter(host.is_planned, host.program.steps):
+            if isinstance(step, Define):  # first, since any offset in the arena may depend on it
+                self._step(step)
         for step in host.program.steps:
-            if not (isinstance(step, Guard) and host.is_planned(step)):
+            if not host.is_planned(step):
                 self._step(step)
             if isinstance(step, Launch | Choose | Repeat):
                 self._read_clock(positions[step] + 1, step.flops if isinstance(step, Launch) else 0)
@@ -245,9 +248,11 @@ class _Run(_Function):
             if written in self._slots:
                 self._reserve(written, self.host.storage.sizes[written])
         context = self._pool.astype(HANDLE), self._address(step), self.frame.address(Frame.FAILED)
-        self.b.call(
-            call.kernel.scheduled.name, *context, *map(self._address, call.tensors), *call.sizes
-        )
+        arguments = *context, *map(self._address, call.tensors), *call.sizes
+        # Data may ask for an empty tensor whose other axes would take for ever to go through.
+        is_sized_late = not self.host.program.is_early(size := step.tensors[-1].type.size)
+        with self.b.when(ir.as_expr(size) > 0) if is_sized_late else nullcontext():
+            self.b.call(call.kernel.scheduled.name, *arguments)
         if step.failure:
             self.fail_if(self.frame[Frame.FAILED] > 0, step.failure)
 

@@ -98,6 +98,7 @@ class Pipeline:
             slots=host.slots,
             draws=host.interface.draws,
             ports=host.interface.ports,
+            frozen=() if isinstance(self.source, tir.Function) else self.imported.frozen,
         )
 
     def _objects(self, host: Host) -> list[bytes]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any, Protocol
 
 from tensmith import ir, tir
@@ -23,6 +24,9 @@ class Frontend(Protocol):
     def accepts(self, source: object) -> bool: ...
 
     def load(self, source: Any, shapes: Shapes) -> Graph: ...
+
+    def companions(self, path: Path) -> Iterable[str]:
+        """The other files in its folder that a model's file names, relative to that folder."""
 
 
 class Backend(Protocol):
@@ -72,6 +76,11 @@ def frontend_for(source: object, name: str) -> Frontend:
     raise ir.UnsupportedError(
         f"{name} is not a kind of model that can be compiled. The installed frontends read: {known}"
     )
+
+
+def companions(path: Path) -> list[str]:
+    frontends: list[Frontend] = [entry.load() for entry in _installed("frontends").values()]
+    return [name for x in frontends if x.accepts(path) for name in x.companions(path)]
 
 
 def backend_for(target: Target) -> Backend:

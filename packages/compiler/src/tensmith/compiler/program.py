@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from tensmith import graph, ir, te, tir
@@ -59,7 +59,8 @@ class _Lowering:
         """What each input of a region is."""
         self._homes: dict[Value, Value] = {}
         """The place that a statement's result is in, and perhaps shares with what it extends."""
-        self._extended: set[Value] = set()
+        self._extended: ChainMap[Value, None] = ChainMap()
+        """The results whose places hold something else after them."""
 
     def _source(self, value: Value) -> Value:
         while (value := graph.storage(value, self._computed)) in self._given:
@@ -111,7 +112,7 @@ class _Lowering:
             case graph.Append():
                 (head, tail), source = inputs, self._source(inputs[0])
                 if source in self._homes and source not in self._extended:
-                    self._extended.add(source)
+                    self._extended[source] = None
                     self._homes[results[0]] = self._homes[source]
                 else:
                     yield from self._transfers([head], results)
@@ -135,7 +136,11 @@ class _Lowering:
         self, region: FusedGraph, inputs: Sequence[Value], targets: Sequence[Value]
     ) -> tuple[Step, ...]:
         self._given.update(zip(region.graph.inputs, inputs, strict=True))
-        return (*self.region(region), *self._transfers(region.graph.results, targets))
+        # What a region appends is passed on when it ends, so the room is free again after it.
+        self._extended = self._extended.new_child()
+        steps = (*self.region(region), *self._transfers(region.graph.results, targets))
+        self._extended = self._extended.parents
+        return steps
 
     def _transfers(self, sources: Sequence[Value], targets: Sequence[Value]) -> Iterator[Transfer]:
         for source, target in zip(sources, targets, strict=True):

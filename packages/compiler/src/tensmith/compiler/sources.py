@@ -4,32 +4,44 @@ from __future__ import annotations
 
 import numbers
 import os
+import posixpath
 from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 
 from tensmith import ir
-from tensmith.compiler.plugins import Shapes, frontend_for
+from tensmith.compiler.plugins import Shapes, companions, frontend_for
 from tensmith.graph import Graph
 
 _HUB = "hf://"
 
 
 def resolve(source: str | os.PathLike[str]) -> Path:
-    """The local file for a path or for `hf://owner/repository/file`, downloaded if need be."""
+    """The local file for a path or for `hf://owner/repository/file`.
+
+    The latter is downloaded if need be, with the files in which it keeps its data.
+    """
     name = os.fspath(source)
     if name[: len(_HUB)].lower() != _HUB:
         return Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib fails on a file called ~x)
     parts = name[len(_HUB) :].split("/", 2)
     if len(parts) < 3 or not all(parts):
         raise ir.CompileError(f"{name} does not name a file; write hf://owner/repository/file")
+    repository, file = f"{parts[0]}/{parts[1]}", parts[2]
+    path = _download(repository, file)
+    for companion in companions(path) if path.is_file() else ():
+        _download(repository, posixpath.join(posixpath.dirname(file), companion))
+    return path
+
+
+def _download(repository: str, file: str) -> Path:
     import huggingface_hub  # slow to import
 
     try:
-        return Path(huggingface_hub.hf_hub_download(f"{parts[0]}/{parts[1]}", parts[2]))
+        return Path(huggingface_hub.hf_hub_download(repository, file))
     except Exception as error:  # the library passes on those of its HTTP client, too
         cause = str(error).strip().partition("\n")[0]
         raise ir.CompileError(
-            f"cannot download {name}; check the name and the network. {cause}"
+            f"cannot download {_HUB}{repository}/{file}; check the name and the network. {cause}"
         ) from None
 
 

@@ -72,19 +72,20 @@ class Storage:
         """From the tensors that are needed after the steps, those that are needed before."""
         for step in reversed(steps):
             if isinstance(step, Choose):
-                live = self._find_moves(step.then, set(live)) | self._find_moves(
-                    step.otherwise, live
-                )
+                then = self._find_moves(step.then, set(live))
+                live = then | self._find_moves(step.otherwise, live)
             elif isinstance(step, Repeat):
                 live.update(_read_first(step.body))
                 self._find_moves(step.body, set(live))
             else:
-                if isinstance(step, Transfer) and step.kept is None:
-                    if step.source in self.slots and step.source not in live:
-                        self.moves.add(step)
-                    live.discard(step.target)
+                if isinstance(step, Transfer) and self._can_move(step, live):
+                    self.moves.add(step)
+                live.difference_update(tensors_of(step)[-1:])
                 live.update(_reads(step))
         return live
+
+    def _can_move(self, step: Transfer, live: Container[Value]) -> bool:
+        return step.kept is None and step.source in self.slots and step.source not in live
 
 
 def _reads(step: Step) -> Sequence[Value]:
@@ -96,8 +97,9 @@ def _read_first(body: Iterable[Step]) -> list[Value]:
     """The tensors that a loop's body finds, and does not make."""
     first: dict[Value, bool] = {}
     for step in walk(body):
+        reads = set(_reads(step))
         for x in tensors_of(step):
-            first.setdefault(x, x in _reads(step))
+            first.setdefault(x, x in reads)
     return [x for x, is_read in first.items() if is_read]
 
 

@@ -41,14 +41,18 @@ class Form:
         """The most that is known of an operand that may have either form."""
         if (self.dtype, self.is_sequence) != (other.dtype, other.is_sequence):
             raise ir.TypeCheckError(f"a value cannot be both {self} and {other}")
+        if self.clashes(other):
+            raise ir.UnsupportedError("a tensor whose rank depends on data")
         ranks = {len(shape): shape for shape in self.shapes}
         for shape in other.shapes:
             pairs = zip(ranks.get(len(shape), shape), shape, strict=True)
             ranks[len(shape)] = tuple(p if p == q else None for p, q in pairs)
-        if len(ranks) > 1 and not self.is_sequence:
-            raise ir.UnsupportedError("a tensor whose rank depends on data")
         optional = self.is_optional or other.is_optional
         return Form(self.dtype, tuple(ranks.values()), self.is_sequence, optional)
+
+    def clashes(self, other: Form) -> bool:
+        """Whether they are tensors of different ranks."""
+        return not self.is_sequence and len({*map(len, self.shapes + other.shapes)}) > 1
 
     def keeping(self, is_known: Callable[[Dim], bool]) -> Form:
         shapes = [tuple(n if n is None or is_known(n) else None for n in s) for s in self.shapes]
@@ -157,4 +161,8 @@ def assemble(parts: Iterator[Value], form: Form) -> Operand:
     """The operand that the next tensors stand for."""
     present = next(parts) if form.is_optional else None
     content = Ragged(next(parts), next(parts), form.shapes) if form.is_sequence else next(parts)
-    return content if present is None else Optional(present, content)
+    if present is None:
+        return content
+    if form.shapes or form.is_sequence:
+        return Optional(present, content)
+    return Optional(present, dataclasses.replace(form, is_optional=False))

@@ -2,65 +2,21 @@
 
 from __future__ import annotations
 
-import dataclasses
-import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tensmith import ir, topi
 from tensmith.graph.builder import Builder
 from tensmith.graph.containers import Form, Operand, assemble, flatten, form_of
-from tensmith.graph.core import Append, Branch, Graph, Loop, Merge, Operator, Statement, Value
+from tensmith.graph.core import Append, Branch, Loop, Merge, Value
+from tensmith.graph.kernel import storage
+from tensmith.graph.regions import Region
 from tensmith.ir import Dim, Expr, Symbol, TensorType
 
 Arm = Callable[[Builder], Sequence[Operand]]
 
 _MOST_NESTED_LOOPS = 8
 """A body is built anew until its shapes settle, so the time is exponential in the nesting."""
-
-
-class _Region(Builder):
-    """A builder whose nodes may read values of the graphs around it. Those become its inputs."""
-
-    def __init__(self, outer: Builder, iteration: Symbol | None = None) -> None:
-        super().__init__()
-        self.span, self.outer, self.iteration = outer.span, outer, iteration
-        self.depth: int = getattr(outer, "depth", 0) + (iteration is not None)
-        self.captured: dict[Value, Value] = {}
-        self.symbols: set[Symbol] = set()
-        self._own: set[Value] = set()
-
-    def local(self, x: Value) -> Value:
-        if x in self._own or x.data is not None or x.op is topi.literal:
-            return x
-        if x not in self.captured:
-            self.captured[x] = self.parameter(x.type, x.span)
-        return self.captured[x]
-
-    def parameter(self, kind: TensorType, span: ir.Span) -> Value:
-        self._own.add(value := Value(kind, span))
-        return value
-
-    def apply(self, op: Operator, *inputs: Value, **attributes: Any) -> Value:
-        self._own.add(result := super().apply(op, *map(self.local, inputs), **attributes))
-        return result
-
-    def perform(self, statement: Statement) -> None:
-        super().perform(
-            dataclasses.replace(statement, inputs=(*map(self.local, statement.inputs),))
-        )
-        self._own.update(statement.results)
-        self.symbols.update(statement.symbols)
-
-    def draw(self, seed: int | None = None) -> tuple[Dim, ...]:
-        return (*self.outer.draw(seed), *([] if self.iteration is None else [self.iteration]))
-
-    def is_known_outside(self, size: Dim) -> bool:
-        return isinstance(size, int) or self.symbols.isdisjoint(size.free)
-
-    def graph(self, inputs: Iterable[Value], outputs: Sequence[Value]) -> Graph:
-        named = [(str(at), x) for at, x in enumerate(outputs)]
-        return dataclasses.replace(self.finish(named), inputs=tuple(inputs))
 
 
 def _flattened(b: Builder, operands: Sequence[Operand], forms: Sequence[Form]) -> list[Value]:
@@ -104,7 +60,7 @@ def branch(b: Builder, condition: Expr, then: Arm, otherwise: Arm) -> Sequence[O
     """What one arm gives if the condition holds, and the other if not."""
     if (verdict := ir.prove(condition)) is not None:
         return (then if verdict else otherwise)(b)
-    regions, arms = (_Region(b), _Region(b)), []
+    regions, arms = (Region(b), Region(b)), []
     for region, arm, other, avoided in zip(
         regions, (then, otherwise), (otherwise, then), (~condition, condition), strict=True
     ):
@@ -113,12 +69,18 @@ def branch(b: Builder, condition: Expr, then: Arm, otherwise: Arm) -> Sequence[O
         except ir.TypeCheckError as error:  # a run that went this way would fail
             b.require(ir.require(avoided, str(error)))
             return other(b)
-    forms = _joined(
-        *(
-            [form_of(x).keeping(region.is_known_outside) for x in arm]
-            for region, arm in zip(regions, arms, strict=True)
-        )
+    first, second = (
+        [form_of(x).keeping(region.is_known_outside) for x in arm]
+        for region, arm in zip(regions, arms, strict=True)
     )
+    if any(map(Form.clashes, first, second)) and (usual := _usual(condition)) is not None:
+        message = (
+            f"the rank of its result changes when {~condition if usual else condition}; "
+            "for such sizes, pin the shapes when you compile, with `shapes` or --shape"
+        )
+        b.require(ir.require(condition if usual else ~condition, message))
+        return (then if usual else otherwise)(b)
+    forms = _joined(first, second)
     sides = [
         [*map(region.local, _flattened(region, arm, forms))]
         for region, arm in zip(regions, arms, strict=True)
@@ -141,6 +103,13 @@ def branch(b: Builder, condition: Expr, then: Arm, otherwise: Arm) -> Sequence[O
     return _assembled(statement.results, forms)
 
 
+def _usual(condition: Expr) -> bool | None:
+    """What a condition is for ordinary sizes, if it singles out small ones, as a squeeze does."""
+    symbols = ir.symbols([condition])
+    verdicts = [ir.prove(ir.substitute(condition, dict.fromkeys(symbols, 2**n))) for n in range(21)]
+    return verdicts[-1] if {*verdicts} == {True, False} else None
+
+
 def switch(b: Builder, key: Dim, arms: Mapping[int, Arm]) -> Sequence[Operand]:
     """What the arm for `key` gives. The caller sees to it that there is one."""
 
@@ -159,6 +128,24 @@ def append(b: Builder, head: Value, tail: Value) -> Value:
     result = Value(TensorType(ir.as_shape([head.type.size + tail.type.size]), head.dtype), b.span)
     b.perform(Append(span=b.span, inputs=(head, tail), results=(result,)))
     return result
+
+
+def is_growing(b: Builder, head: Value, axis: int) -> bool:
+    """Whether a loop may be adding to the end of `head`'s memory by joining along this axis."""
+    return (
+        isinstance(b, Region)
+        and b.varies(head.shape[axis])
+        and all(size == 1 for size in head.shape[:axis])
+        and storage(head).op is None
+    )
+
+
+def grow(b: Builder, head: Value, tails: Sequence[Value], axis: int) -> Value:
+    """The concatenation of a `head` that `is_growing`, which is not copied."""
+    shape = b.apply(topi.concatenate, head, *tails, axis=axis).shape
+    for tail in tails:
+        head = append(b, head, tail)
+    return b.apply(topi.reshape, head, shape=shape)
 
 
 class Iteration(NamedTuple):
@@ -182,7 +169,7 @@ def loop(
     """
     forms = [form_of(x) for x in state]
     while True:
-        region = _Region(b, iteration := Symbol(f"{b.span.name}.iteration"))
+        region = Region(b, iteration := Symbol(f"{b.span.name}.iteration"))
         if region.depth > _MOST_NESTED_LOOPS:
             raise ir.UnsupportedError(f"loops nested more than {_MOST_NESTED_LOOPS} deep")
         types, symbols = _types(b, forms)
@@ -222,11 +209,11 @@ def loop(
     )
     b.perform(statement)
     stacks = zip(statement.results[len(types) :], shapes, strict=True)
-    stacked = itertools.starmap(lambda x, s: b.apply(topi.reshape, x, shape=ir.as_shape(s)), stacks)
-    return _assembled(statement.results, forms), list(stacked)
+    stacked = [b.apply(topi.reshape, x, shape=ir.as_shape(shape)) for x, shape in stacks]
+    return _assembled(statement.results, forms), stacked
 
 
-def _lasting(region: _Region, iteration: Symbol, size: Dim, merges: list[Merge]) -> Dim:
+def _lasting(region: Region, iteration: Symbol, size: Dim, merges: list[Merge]) -> Dim:
     """A size of a tensor that is stacked, as it is known after the loop."""
     if region.is_known_outside(size):
         return size
@@ -243,6 +230,7 @@ def scan(
     body: Callable[[Builder, Sequence[Operand], Sequence[Value]], Iteration],
 ) -> tuple[Sequence[Operand], Sequence[Value]]:
     """A `loop` whose body is given the state and one slice of each input along its first axis."""
+    b.require(ir.require(all(x.ndim for x in inputs), "a scalar has no axis to scan"))
     length = inputs[0].shape[0]
     for x in inputs:
         b.require(ir.require(ir.equal(x.shape[0], length), "its inputs must be equally long"))

@@ -136,6 +136,8 @@ class Graph:
     guards: Mapping[Expr, tuple[Guard, Span]] = field(default_factory=dict)
     statements: tuple[Statement, ...] = ()
     ports: tuple[tuple[Port, ...], tuple[Port, ...]] | None = None
+    frozen: tuple[str, ...] = ()
+    """The source model's inputs that became constants, because it has values for them."""
 
     @cached_property
     def results(self) -> list[Value]:

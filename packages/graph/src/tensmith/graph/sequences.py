@@ -53,7 +53,10 @@ def element(b: Builder, x: Tensors, at: Dim) -> Value:
         return x.items[at]
     x = ragged(b, x)
     if len(x.shapes) > 1:
-        raise ir.UnsupportedError("an element of a sequence whose tensors have no one known rank")
+        raise ir.UnsupportedError(
+            "an element of a sequence whose tensors have no one known rank; for an input, "
+            "give their shape in `shapes`"
+        )
     b.require(ir.require(len(x.shapes) > 0, "the sequence must not be empty"))
     row, [pattern] = measure(b, _part(b, x.table, at, 1), "a size", 0), x.shapes
     shape = [row[SIZES + axis] if size is None else size for axis, size in enumerate(pattern)]

@@ -107,12 +107,17 @@ def _read(b: Builder, x: Value, role: str, least: float) -> Sequence[Expr]:
 
     if not rearranges(x):
         return _measure_whole(b, x, role, least)
+    values, whole = postorder([x], rearranges), {x}
+    for value in filter(rearranges, reversed(values)):
+        # A slice may leave out just those elements that are below the bound.
+        keeps_all = value.op is topi.concatenate or kind_of(value) is Kind.RESHAPE
+        whole.update(value.inputs if keeps_all and value in whole else ())
     known: dict[Value, Value] = {}
-    for value in postorder([x], rearranges):
+    for value in values:
         if value.op is not None and rearranges(value):
             known[value] = b.apply(value.op, *[known[y] for y in value.inputs], **value.attributes)
-        else:  # a slice may leave out just those elements that are below the bound
-            bound = least if value.type.size == 1 else -math.inf
+        else:
+            bound = least if value in whole else -math.inf
             known[value] = b.literal(_measure_whole(b, value, role, bound), value.shape, ir.INT64)
     return _measure_whole(b, known[x], role, least)
 

@@ -1,7 +1,7 @@
 """Loading and running compiled models. It needs no other part of Tensmith."""
 
 from tensmith.runtime.artifact import FORMAT_VERSION, Artifact, KernelInfo, Port, TensorSpec, read
-from tensmith.runtime.containers import ContainerSpec
+from tensmith.runtime.containers import ContainerSpec, interface_of
 from tensmith.runtime.errors import FormatError, InputError, ModelError
 from tensmith.runtime.files import atomic_write
 from tensmith.runtime.host import require_compatible
@@ -22,6 +22,7 @@ __all__ = [
     "TensorSpec",
     "allocate",
     "atomic_write",
+    "interface_of",
     "load",
     "read",
     "require_compatible",

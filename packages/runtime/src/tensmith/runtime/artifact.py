@@ -21,7 +21,13 @@ FORMAT_VERSION = 2
 _MAGIC = b"\x89TSM\r\n\x1a\n"
 _HEADER = struct.Struct("<8sQQQQ16s")  # magic, version, three section sizes, checksum
 _CHECKED_HEADER = _HEADER.size - 16
-_ABSENT_FROM_VERSION_1 = {"late_outputs": (), "slots": 0, "draws": False, "ports": None}
+_ABSENT_FROM_VERSION_1 = {
+    "late_outputs": (),
+    "slots": 0,
+    "draws": False,
+    "ports": None,
+    "frozen": (),
+}
 _PAGE = 4096
 _CHUNK = 1 << 18  # small enough to be hashed while it is still in the cache
 
@@ -76,6 +82,8 @@ class Artifact:
     """Whether it makes random numbers."""
     ports: tuple[tuple[Port, ...], tuple[Port, ...]] | None = None
     """How the inputs and the outputs are grouped, if some are not plain tensors."""
+    frozen: tuple[str, ...] = ()
+    """The source model's inputs that became constants, because it has values for them."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the `.tsm` file. If that fails, any file already at `path` is left as it was."""
@@ -94,6 +102,7 @@ class Artifact:
                 "slots": self.slots,
                 "draws": self.draws,
                 "ports": self.ports,
+                "frozen": self.frozen,
             }
         ).encode()
         code = b"".join(objects)
@@ -169,4 +178,5 @@ def _assemble(manifest: dict[str, Any], code: bytes, weights: Bytes) -> Artifact
         slots=manifest["slots"],
         draws=manifest["draws"],
         ports=manifest["ports"] and (ports(0), ports(1)),
+        frozen=tuple(manifest["frozen"]),
     )

@@ -36,7 +36,7 @@ def _parts(ports: Sequence[Port], tensors: Iterable[_T]) -> Iterator[tuple[Port,
         yield port, [next(remaining) for _ in range(1 + port.is_optional + port.is_sequence)]
 
 
-def specs(artifact: Artifact) -> tuple[tuple[TensorSpec, ...], tuple[TensorSpec, ...]]:
+def interface_of(artifact: Artifact) -> tuple[tuple[TensorSpec, ...], tuple[TensorSpec, ...]]:
     """The inputs and the outputs, as the caller sees them."""
 
     def spec(port: Port, parts: list[TensorSpec]) -> TensorSpec:

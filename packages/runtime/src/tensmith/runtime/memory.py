@@ -36,7 +36,10 @@ def allocate(size: int) -> Bytes:
 
 def copy_from(source: int, shape: Sequence[int], dtype: np.dtype[Any]) -> npt.NDArray[Any]:
     """A new array, with the contents that lie at an address."""
-    array = np.empty(shape, dtype)
+    try:
+        array = np.empty(shape, dtype)
+    except ValueError:  # NumPy limits the other sizes even if one is 0
+        raise MemoryError(f"cannot make an array of the shape {list(shape)}") from None
     ctypes.memmove(address(array), source, array.nbytes)
     return array
 

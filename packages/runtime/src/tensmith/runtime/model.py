@@ -49,7 +49,7 @@ class Model:
         self._library = loader.Library(artifact.objects, [abi.PLAN, abi.RUN], imports)
         self._native_plan = self._library.function(abi.PLAN)
         self._native_run = self._library.function(abi.RUN)
-        self._inputs, self._outputs = containers.specs(artifact)
+        self._inputs, self._outputs = containers.interface_of(artifact)
         self._names = [spec.name for spec in self._inputs]
         self._dtypes = [spec.dtype for spec in artifact.inputs]
         named = {size for spec in artifact.inputs for size in spec.shape if isinstance(size, str)}
@@ -77,7 +77,7 @@ class Model:
         """
         if type(inputs) is dict and [*inputs] == self._names:
             return self._execute(inputs.values())
-        return self._execute(in_order(self.inputs, inputs))
+        return self._execute(self._in_order(inputs))
 
     def __call__(self, *inputs: Any) -> Any:
         """The one output, or a tuple of all, for inputs given by position."""
@@ -90,7 +90,7 @@ class Model:
 
     def profile(self, inputs: Mapping[str, Any], repeat: int = 10) -> list[KernelTime]:
         """Each kernel's time within whole inferences, in order. A branch or loop counts as one."""
-        values, count = in_order(self.inputs, inputs), len(self.artifact.kernels)
+        values, count = self._in_order(inputs), len(self.artifact.kernels)
         self._execute(values)
         records = np.zeros((max(repeat, 1), 2 * (count + 1) + count), np.int64)
         for record in records:
@@ -104,6 +104,19 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         self.artifact.save(path)
+
+    def _in_order(self, inputs: Mapping[str, Any]) -> list[Any]:
+        try:
+            return in_order(self.inputs, inputs)
+        except InputError:
+            for name in self.artifact.frozen if isinstance(inputs, Mapping) else ():
+                if name in inputs:
+                    raise InputError(
+                        f"the input {name!r} has a value in the source model, and became a "
+                        "constant; to give it at run time, name it in `shapes` (or --shape) when "
+                        "you compile"
+                    ) from None
+            raise
 
     def _execute(self, inputs: Iterable[Any], clock: int = 0) -> list[Any]:
         """Runs the model. For a small one this is half of the time, so it is kept flat."""

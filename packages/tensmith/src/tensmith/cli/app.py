@@ -99,7 +99,7 @@ def run(
     threads: ThreadsOption = None,
 ) -> None:
     """Run a model once, and summarise its outputs."""
-    from tensmith.cli import arrays, inputs, models, reports
+    from tensmith.cli import arrays, containers, inputs, models, reports
 
     if shape:
         models.require_source(model, "run --shape")
@@ -107,10 +107,10 @@ def run(
         check_destination(output, ".npz")
     given = arrays.read_inputs(input, archive)
     loaded = models.load(model, parse_shapes(shape), target, threads)
-    results = loaded.run(inputs.restore_dtypes(loaded.inputs, given))
+    results = loaded.run(inputs.restore(loaded.inputs, given))
     outputs = {spec.name: result for spec, result in zip(loaded.outputs, results, strict=True)}
     if output:
-        arrays.write_npz(output, outputs)
+        arrays.write_npz(output, containers.spread(outputs.items()))
     reports.print_outputs(outputs)
 
 

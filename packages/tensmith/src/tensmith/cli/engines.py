@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-Inputs = dict[str, np.ndarray]
-Outputs = Sequence[np.ndarray]
+Inputs = dict[str, Any]
+Outputs = Sequence[Any]
+"""Each is an array, a list of them, or None."""
 Inference = Callable[[], Outputs]
 
 

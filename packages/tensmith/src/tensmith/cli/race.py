@@ -19,6 +19,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from tensmith.cli.containers import spread
 from tensmith.cli.engines import Engine, Inference, Inputs, Outputs
 from tensmith.cli.errors import CommandError
 
@@ -86,9 +87,10 @@ def median_latency(infer: Inference, seconds: float) -> float:
 
 def relative_error(outputs: Outputs, reference: Outputs) -> float:
     """The largest relative L2 error of any output: infinite if shapes or non-finites differ."""
-    return (
-        max(map(_relative_error, outputs, reference)) if len(outputs) == len(reference) else np.inf
-    )
+    ours, theirs = (spread((str(at), x) for at, x in enumerate(xs)) for xs in (outputs, reference))
+    if ours.keys() != theirs.keys():
+        return np.inf
+    return max(map(_relative_error, ours.values(), theirs.values()), default=0.0)
 
 
 def _relative_error(actual: np.ndarray, expected: np.ndarray) -> float:

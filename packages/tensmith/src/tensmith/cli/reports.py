@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from rich.filesize import decimal as format_bytes
 
+from tensmith.cli.arrays import stored_dtype
 from tensmith.cli.console import print_table
+from tensmith.cli.containers import spread
 from tensmith.cli.options import format_shape
 from tensmith.cli.race import Result, relative_error
-from tensmith.runtime import Artifact, KernelTime
+from tensmith.runtime import Artifact, ContainerSpec, KernelTime, TensorSpec, interface_of
 
 _MOST_VALUES_LISTED = 8
 _MOST_NODES_LISTED = 3
@@ -21,8 +24,8 @@ def print_artifact(artifact: Artifact) -> None:
     print_table(
         ["", "Name", "Type", "Shape"],
         (
-            [role, spec.name, str(spec.dtype), format_shape(spec.shape)]
-            for role, specs in [("input", artifact.inputs), ("output", artifact.outputs)]
+            [role, spec.name, *_describe(spec)]
+            for role, specs in zip(["input", "output"], interface_of(artifact), strict=True)
             for spec in specs
         ),
     )
@@ -32,19 +35,28 @@ def print_artifact(artifact: Artifact) -> None:
     print(f"Weights:  {format_bytes(artifact.weights.nbytes)}")
 
 
+def _describe(spec: TensorSpec) -> list[str]:
+    if isinstance(spec, ContainerSpec):
+        return [str(spec), ""]
+    return [str(spec.dtype), format_shape(spec.shape)]
+
+
 def print_pass_times(seconds: Mapping[str, float]) -> None:
     print_table(["Pass", ">ms"], ([name, _milliseconds(time)] for name, time in seconds.items()))
 
 
-def print_outputs(outputs: Mapping[str, np.ndarray]) -> None:
-    print_table(
-        ["Output", "Type", "Shape", "Values"],
-        ([name, str(x.dtype), format_shape(x.shape), summarize(x)] for name, x in outputs.items()),
-    )
+def print_outputs(outputs: Mapping[str, Any]) -> None:
+    rows = []
+    for name, value in outputs.items():
+        arrays = spread([(name, value)]).items()
+        found = [[key, str(x.dtype), format_shape(x.shape), summarize(x)] for key, x in arrays]
+        rows += found or [[name, "", "", "absent" if value is None else "an empty sequence"]]
+    print_table(["Output", "Type", "Shape", "Values"], rows)
 
 
 def summarize(array: np.ndarray) -> str:
     """The values if they are few; otherwise their range, their mean and where the largest is."""
+    array = array.astype(stored_dtype(array.dtype), copy=False)
     if array.size <= _MOST_VALUES_LISTED:
         return ", ".join(_number(value) for value in array.ravel().tolist())
     with np.errstate(all="ignore"):

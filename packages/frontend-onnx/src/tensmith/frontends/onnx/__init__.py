@@ -10,6 +10,7 @@ import onnx
 from tensmith import ir
 from tensmith.frontends.onnx.importer import from_onnx
 from tensmith.frontends.onnx.operators import CONVERTERS
+from tensmith.frontends.onnx.storage import data_files
 from tensmith.graph import Graph
 
 __all__ = ["CONVERTERS", "FRONTEND", "from_onnx"]
@@ -30,6 +31,9 @@ class OnnxFrontend:
         if isinstance(source, Path):
             return from_onnx(_read(source), shapes, source)
         return from_onnx(source, shapes)
+
+    def companions(self, path: Path) -> list[str]:
+        return data_files(_read(path))
 
 
 def _read(path: Path) -> onnx.ModelProto:

@@ -38,6 +38,7 @@ def from_onnx(
     given = {x.name for x in model.graph.input} & shapes.keys()
     scope.initialize(model.graph, skipping=given)
     inputs = [x for x in model.graph.input if x.name not in scope.values]
+    frozen = tuple(x.name for x in model.graph.input if x.name in scope.values)
     signature = Signature(b, inputs, shapes)
     for info in inputs:
         with scope.translating(Span(info.name), [info.name]):
@@ -51,7 +52,8 @@ def from_onnx(
         raise ir.UnsupportedError(f"the model uses what Tensmith cannot compile:{''.join(lines)}")
     if not (names := [x.name for x in model.graph.output]):
         raise ir.CompileError("the model has no outputs")
-    return b.finish(signature.outputs([(name, scope.operand(name)) for name in names]))
+    outputs = signature.outputs([(name, scope.operand(name)) for name in names])
+    return dataclasses.replace(b.finish(outputs), frozen=frozen)
 
 
 def _domain(name: str) -> str:
@@ -167,9 +169,8 @@ class _Scope:
         elif not all(isinstance(x, Value | None) for x in inputs):
             raise ir.TypeCheckError("its inputs must be tensors")
         else:
-            dtypes = [next((x.dtype for x in inputs if x and x.dtype.is_float), None)] * len(
-                node.output
-            )
+            first_float = next((x.dtype for x in inputs if x and x.dtype.is_float), None)
+            dtypes = [first_float] * len(node.output)
         if converter:
             return self._convert(
                 converter, Context(self.b, opset, len(node.output)), inputs, attributes, dtypes

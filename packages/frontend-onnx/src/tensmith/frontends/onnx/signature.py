@@ -103,12 +103,10 @@ class Signature:
         sizes = self._shapes.get(name)
         if sizes is None and (declared := _declared_shape(tensor, name)) is not None:
             sizes = tuple(self._pinned.get(size, size) for size in declared)
-        if not is_sequence and not is_optional:
-            if sizes is None:
-                raise ir.CompileError("the model gives this input no shape; pass one in `shapes`")
-            return self._b.input(name, map(self._dimension, sizes), dtype)
         if sizes is None and not is_sequence:
             raise ir.CompileError("the model gives this input no shape; pass one in `shapes`")
+        if sizes is not None and not is_sequence and not is_optional:
+            return self._b.input(name, map(self._dimension, sizes), dtype)
         # The sizes of what may be absent, or be there many times, are no sizes of other inputs.
         known = None if sizes is None else tuple(n if isinstance(n, int) else None for n in sizes)
         form = Form(

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import os
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,41 @@ from tensmith import ir
 from tensmith.frontends.onnx import tensors
 
 _MOST_DENSE_BYTES = 1 << 34
+
+
+def data_files(model: onnx.ModelProto) -> list[str]:
+    """The files in its folder in which a model says that it keeps data."""
+    found = [*_in_graph(model.graph)]
+    for function in model.functions:
+        found += _in_attributes(function.attribute_proto)
+        found += (x for node in function.node for x in _in_attributes(node.attribute))
+    external = [x for x in found if x.data_location == TensorProto.EXTERNAL]
+    locations = [_entries(x).get("location", "") for x in external]
+    return [*dict.fromkeys(os.path.normpath(x) for x in locations if x and not _escapes(x))]
+
+
+def _in_graph(graph: onnx.GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    for node in graph.node:
+        yield from _in_attributes(node.attribute)
+
+
+def _in_attributes(attributes: Iterable[onnx.AttributeProto]) -> Iterator[TensorProto]:
+    for x in attributes:
+        yield from (x.t, x.sparse_tensor.values, x.sparse_tensor.indices)
+        yield from _in_graph(x.g)
+
+
+def _entries(tensor: TensorProto) -> dict[str, str]:
+    if not all(isinstance(entry.value, str) for entry in tensor.external_data):  # but bytes
+        raise ir.CompileError(f"the place of the data of {tensor.name!r} is damaged")
+    return {entry.key: entry.value for entry in tensor.external_data}
+
+
+def _escapes(location: str) -> bool:
+    return Path(location).is_absolute() or ".." in Path(os.path.normpath(location)).parts
 
 
 class Storage:
@@ -30,21 +67,20 @@ class Storage:
             return tensors.array(tensor)
         dtype, data = tensors.element_type(tensor.data_type), self._bytes(tensor)
         size = math.prod(tensor.dims) * dtype.bytes
-        if dtype.bytes > 1 and min(tensor.dims, default=0) >= 0 and data.size == size:
-            return data.view(dtype.numpy).reshape(
-                tensor.dims
-            )  # still mapped, so it costs no memory
+        is_plain = dtype.bits >= 8 and dtype is not ir.BOOL and data.size == size
+        if is_plain and min(tensor.dims, default=1) > 0:  # it stays mapped, and costs no memory
+            return data.view(dtype.numpy).reshape(tensor.dims)
         fields = {"name": tensor.name, "data_type": tensor.data_type, "dims": tensor.dims}
         return tensors.array(TensorProto(**fields, raw_data=data.tobytes()))
 
     def _bytes(self, tensor: TensorProto) -> ir.Array:
-        entries = {entry.key: entry.value for entry in tensor.external_data}
+        entries = _entries(tensor)
         location = entries.get("location", "")
         if location not in self._files:
             self._files[location] = self._map(tensor.name, location)
         whole = self._files[location]
         offset, length = entries.get("offset") or "0", entries.get("length") or "0"
-        if not (offset + length).isdecimal() or int(offset) + int(length) > whole.size:
+        if not re.fullmatch(r"\d{2,40}", offset + length) or int(offset) + int(length) > whole.size:
             raise ir.CompileError(
                 f"{location} does not hold the data of {tensor.name!r}; it may be truncated"
             )
@@ -77,8 +113,7 @@ class Storage:
         """
         file = Path(os.path.realpath(model.parent / location))
         folders = Path(os.path.realpath(model.parent)), Path(os.path.realpath(model)).parent
-        escapes = Path(location).is_absolute() or ".." in Path(os.path.normpath(location)).parts
-        if escapes or not any(map(file.is_relative_to, folders)):
+        if _escapes(location) or not any(map(file.is_relative_to, folders)):
             raise ValueError("it must lie inside the model's folder")
         if file.exists() and not file.is_file():
             raise ValueError("it is not a regular file")

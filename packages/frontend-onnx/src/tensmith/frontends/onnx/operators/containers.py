@@ -85,6 +85,8 @@ def has_element(c: Context, x: Operand | None = None) -> Value:
 def get_element(c: Context, x: Operand) -> Operand:
     if not isinstance(x, Optional):
         return x
-    c.require(graph.truth(c.builder, x.present), "the optional must not be empty")
-    assert not isinstance(x.content, Form)
+    message = "the optional must not be empty"
+    if isinstance(x.content, Form):
+        raise ir.TypeCheckError(message)
+    c.require(graph.truth(c.builder, x.present), message)
     return x.content

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensmith import graph, ir
+from tensmith import graph, ir, topi
 from tensmith.frontends.onnx.converter import Context, Subgraph, converts
 from tensmith.graph import Builder, Iteration, Operand, Value
 
@@ -68,8 +68,6 @@ def scan(
     scan_output_directions: Ints = (),
 ) -> list[Operand]:
     """In opset 8, every operand starts with a batch axis, and the lengths come first."""
-    if c.opset < 9 and operands[0] is not None:
-        raise ir.UnsupportedError("Scan of opset 8 with sequence_lens")
     tensors = _tensors(operands[c.opset < 9 :], "its inputs")
     carried = len(tensors) - num_scan_inputs
     c.require(0 <= carried < len(tensors), f"it cannot scan {num_scan_inputs} of its inputs")
@@ -100,4 +98,23 @@ def scan(
     def run_item(b: Builder, _: Sequence[Operand], item: Sequence[Value]) -> Iteration:
         return Iteration([], _tensors(run(c.within(b), item), "its results"))
 
-    return run(c, tensors) if c.opset >= 9 else [*graph.scan(c.builder, [], tensors, run_item)[1]]
+    def run_prefix(b: Builder, _: Sequence[Operand], item: Sequence[Value]) -> Iteration:
+        """Scans as far as the item's length says, and fills up what it stacks with zeros."""
+        inner, state, (*inputs, given) = c.within(b), item[:carried], item[carried:]
+        length = inner.size(given, "a length", 0)
+        prefixes = [inner.slice(x, 0, 0, length) for x in inputs]
+        results = _tensors(run(inner, [*state, *prefixes]), "its results")
+        rest = ir.as_dim(inputs[0].shape[0] - length)
+        filled = [
+            inner(topi.pad, x, widths=((0, rest), *[(0, 0)] * (x.ndim - 1)))
+            for x in results[carried:]
+        ]
+        return Iteration([], [*results[:carried], *filled])
+
+    if c.opset >= 9:
+        return run(c, tensors)
+    if operands[0] is None:
+        return [*graph.scan(c.builder, [], tensors, run_item)[1]]
+    c.require(all(x.ndim > 1 for x in tensors[carried:]), "its inputs have no axis to scan")
+    lengths = _tensors(operands[:1], "its lengths")
+    return [*graph.scan(c.builder, [], [*tensors, *lengths], run_prefix)[1]]

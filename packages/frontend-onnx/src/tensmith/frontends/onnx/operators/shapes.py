@@ -11,7 +11,7 @@ import numpy as np
 from tensmith import graph, ir, topi
 from tensmith.frontends.onnx.context import Context, Integers, one_of, spread
 from tensmith.frontends.onnx.converter import converts
-from tensmith.graph import LARGEST_SIZE, Value
+from tensmith.graph import LARGEST_SIZE, Value, control
 from tensmith.ir import Dim
 
 
@@ -91,9 +91,7 @@ def reshape(c: Context, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
         if size.lo < 0 or size.hi == 0:  # a 0 stands for the input's size
             c.require(at < x.ndim or ~ir.equal(size, 0), message)
             wanted[at] = ir.select(ir.equal(size, 0), x.shape[at] if at < x.ndim else 0, size)
-        elif (
-            at < x.ndim and size is not x.shape[at]
-        ):  # which one that is made of sizes is not meant to
+        elif at < x.ndim and size is not x.shape[at]:  # one made of sizes is not meant that way
             c.require((size > 0) | ir.equal(x.shape[at], 0), message)
     is_open = [size < 0 if size.lo < 0 else ir.FALSE for size in wanted]
     if (count := ir.as_dim(sum(ir.select(test, 1, 0) for test in is_open))) != 0:
@@ -163,9 +161,13 @@ def tile(c: Context, x: Value, repeats: Value) -> Value:
     return c(topi.tile, x, repeats=c.sizes(repeats, "a count of repeats", 0))
 
 
-@converts("Concat")
-def concat(c: Context, *parts: Value, axis: int) -> Value:
-    return c(topi.concatenate, *parts, axis=axis)
+@converts("Concat", exact=True)
+def concat(c: Context, head: Value, *tails: Value, axis: int) -> Value:
+    b, at = c.builder, topi.resolve_axis(axis, head.ndim)
+    if control.is_growing(b, head, at):
+        return control.grow(b, head, tails, at)
+    parts = [graph.widened(b, x) for x in (head, *tails)]
+    return graph.narrowed(b, c(topi.concatenate, *parts, axis=axis), head.dtype)
 
 
 def _position(index: Dim, size: Dim) -> Dim:
