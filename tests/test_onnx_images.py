@@ -92,10 +92,9 @@ class TestRegions:
         agrees("RoiAlign", normal(2, 17, 5, 6), self.BOXES, self.IMAGES, **bins, **attributes)
 
     def test_a_huge_box_takes_no_longer_than_its_image(self):
-        x, box = np.ones((1, 1, 4, 4), np.float32), np.float32([[-1e6, -1e6, 1e6, 1e6]])
-        assert run("RoiAlign", x, box, np.array([0])).item() == pytest.approx(
-            25 / 4e12, rel=1e-3, abs=0
-        )
+        x, box = np.ones((1, 1, 4, 4), np.float32), np.float32([[-1, -1, 1, 1]]) * 2**20
+        # Its samples are whole pixels apart, and six on each axis lie from -1 to 4.
+        assert run("RoiAlign", x, box, np.array([0])).item() == 6**2 / 2**42
 
     def test_a_box_must_name_an_image(self):
         with pytest.raises(runtime.InputError, match="out of range"):
