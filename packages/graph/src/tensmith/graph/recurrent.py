@@ -14,7 +14,7 @@ from typing import ClassVar, NamedTuple
 from tensmith import ir, topi
 from tensmith.graph.builder import Builder
 from tensmith.graph.containers import Operand
-from tensmith.graph.control import Iteration, scan
+from tensmith.graph.control import Iteration, branch, scan
 from tensmith.graph.core import Value
 from tensmith.topi import recurrence
 
@@ -161,7 +161,7 @@ def recurrent(
     for part in state:
         _require_shape(b, part, "the initial state", *shape)
 
-    w = weights._make(part and _laid_out(b, part) for part in weights)
+    w = Weights._make(part and _laid_out(b, part) for part in weights)
     bias = w.input_bias
     if cell.sums_biases and w.recurrent_bias:
         bias = _add(b, w.recurrent_bias, bias)
@@ -171,17 +171,31 @@ def recurrent(
     if lengths:
         scanned.append(b.apply(recurrence.is_running, lengths, length=length, backward=backward))
 
-    def iterate(b: Builder, now: Sequence[Operand], slices: Sequence[Value]) -> Iteration:
-        following = cell.step(b, w, slices[0], before := _tensors(now))
-        if lengths:
-            pairs = zip(following, before, strict=True)
-            following = [b.apply(topi.where, slices[1], *pair) for pair in pairs]
-        following = [b.apply(topi.reshape, part, shape=shape) for part in following]
-        return Iteration(following, following[:1])
-
     zeros = b.apply(topi.full, shape=shape, value=ir.const(0, x.dtype))
-    first = [b.apply(topi.reshape, part, shape=shape) if part else zeros for part in state]
-    last, [y] = scan(b, first, scanned, iterate)
-    if lengths:
-        y = b.apply(topi.where, scanned[1], y, b.constant(0, y.dtype))
-    return b.apply(recurrence.mirror, y, backward=backward), _tensors(last)
+    first = [part or zeros for part in state]
+
+    def run(b: Builder, count: ir.Dim) -> list[Value]:
+        def with_batch(x: Value, size: ir.Dim) -> Value:
+            sizes = (*x.shape[:-2], size, x.shape[-1])
+            return x if sizes == x.shape else b.apply(topi.reshape, x, shape=sizes)
+
+        def iterate(b: Builder, now: Sequence[Operand], slices: Sequence[Value]) -> Iteration:
+            following = cell.step(b, w, slices[0], before := _tensors(now))
+            if lengths:
+                pairs = zip(following, before, strict=True)
+                following = [b.apply(topi.where, slices[1], *pair) for pair in pairs]
+            following = [b.apply(topi.reshape, x, shape=own) for x in following]
+            return Iteration(following, following[:1])
+
+        own = (len(backward), count, hidden)
+        start = [b.apply(topi.reshape, part, shape=own) for part in first]
+        last, [y] = scan(b, start, [with_batch(x, count) for x in scanned], iterate)
+        y = with_batch(y, batch)
+        if lengths:
+            y = b.apply(topi.where, scanned[1], y, b.constant(0, y.dtype))
+        y = b.apply(recurrence.mirror, y, backward=backward)
+        return [y, *(with_batch(part, batch) for part in _tensors(last))]
+
+    # One sequence is the commonest batch, and its products are fastest with a tile of their own.
+    y, *last = _tensors(branch(b, ir.equal(batch, 1), lambda b: run(b, 1), lambda b: run(b, batch)))
+    return y, last

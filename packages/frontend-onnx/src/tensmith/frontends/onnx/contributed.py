@@ -38,7 +38,7 @@ def contributed(
             hints = typing.get_type_hints(function)
             for name, given in signature.bind(c, *inputs, **attributes).arguments.items():
                 is_many = signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
-                if not _conforms(given if is_many else (given,), tuple[hints[name], ...]):
+                if not all(_conforms(x, hints[name]) for x in (given if is_many else [given])):
                     fault = "is left out" if given is None else f"cannot be {given!r}"
                     raise ir.CompileError(f"the node is not valid: its {name} {fault}")
             return function(c, *inputs, **attributes)

@@ -259,8 +259,10 @@ def group_query_attention(
         if weight:
             parts[at] = rms_norm(c, parts[at], weight, epsilon=epsilon or qk_norm_epsilon)
         if do_rotary and cos and sin and cos.ndim == 2:
-            how = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * cos.shape[1]}
-            parts[at] = rotary_embedding(c, parts[at], cos, sin, turns, **how)
+            operands, width = (parts[at], cos, sin, turns), 2 * cos.shape[1]
+            parts[at] = rotary_embedding(
+                c, *operands, interleaved=rotary_interleaved, rotary_embedding_dim=width
+            )
         else:
             c.require(not do_rotary, "it needs matrices of cosines and sines")
 

@@ -150,9 +150,18 @@ def quantized_embed_layer_norm(
             raise ir.CompileError("the node is not valid: one of its scales is left out")
         return dequantize(c, x, step, codings[at + 5])
 
-    tables = decoded(word_table, 0), decoded(position_table, 1)
-    last = segment_table and decoded(segment_table, 2), decoded(scale, 3), decoded(shift, 4)
-    return fused.embed_layer_norm(c, words, segments, *tables, *last, mask, epsilon=epsilon)
+    return fused.embed_layer_norm(
+        c,
+        words,
+        segments,
+        decoded(word_table, 0),
+        decoded(position_table, 1),
+        segment_table and decoded(segment_table, 2),
+        decoded(scale, 3),
+        decoded(shift, 4),
+        mask,
+        epsilon=epsilon,
+    )
 
 
 @contributed("DynamicQuantizeLSTM")

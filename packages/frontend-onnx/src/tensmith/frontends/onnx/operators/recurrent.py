@@ -65,8 +65,8 @@ def recurrent_layer(
         fits = r.ndim > 0 and ir.equal(r.shape[-1], hidden_size)
         c.require(fits, f"{r.type} must be for {hidden_size} hidden units")
     names = activations or usual * len(backward)
-    fits = len(names) == each * len(backward) or len(names) == 2 * each == 2  # as RNN's default
-    c.require(fits, f"it needs {each} activations for each direction, not {len(names)} in all")
+    suffice = len(names) == each * len(backward) or len(names) == 2 * each == 2  # as RNN's default
+    c.require(suffice, f"it needs {each} activations for each direction, not {len(names)} in all")
     given = iter(activation_alpha), iter(activation_beta)  # each goes to the next that has one
     functions = [_Activation(c, x, tuple(map(next, given, defaults(x))), clip) for x in names]
     cells = [make_cell(functions[at * each :][:each]) for at in range(len(backward))]
@@ -87,7 +87,7 @@ def recurrent_layer(
                 c.require(has_two, f"{part.type} must have two directions")
             return part and c.slice(part, 0, at, 1)
 
-        operands = weights._make(map(own, weights)), [*map(own, state)], (backward[at],), lengths
+        operands = Weights._make(map(own, weights)), [*map(own, state)], (backward[at],), lengths
         y, last = recurrent(c.builder, cells[at], x, *operands)
         return [y, *last]
 

@@ -71,7 +71,8 @@ def contributed_rotary_embedding(
     return rotary_embedding(
         c,
         x,
-        *(c.slice(table, -1, 0, width // 2) for table in (cos, sin)),
+        c.slice(cos, -1, 0, width // 2),
+        c.slice(sin, -1, 0, width // 2),
         positions,
         interleaved=interleaved,
         num_heads=num_heads or x.shape[-1] // width,
