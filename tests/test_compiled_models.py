@@ -3,6 +3,7 @@
 import platform
 import subprocess
 import sys
+import shutil
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -197,3 +198,38 @@ def test_a_wrong_option_is_named(dense, options, message):
 def test_a_wrong_source_is_named(source, message):
     with pytest.raises(ir.CompileError, match=message):
         compiler.compile(source)
+
+
+def test_an_input_with_a_value_is_a_constant_unless_its_shape_is_given(tmp_path):
+    source = onnx.parser.parse_model(
+        """<opset_import: ["" : 21]> g (float[2] x, float[2] w) => (float[2] y)
+        <float[2] w = {1, 2}> { y = Add(x, w) }"""
+    )
+    compiler.compile(source).save(tmp_path / "m.tsm")
+    model, feed = runtime.load(tmp_path / "m.tsm"), {"x": [1, 1], "w": [5, 6]}
+    assert model([1, 1]).tolist() == [2, 3]
+    with pytest.raises(runtime.InputError, match=r"'w' .* became a constant.*`shapes`"):
+        model.run(feed)
+    assert compiler.compile(source, shapes={"w": (2,)}).run(feed)[0].tolist() == [6, 7]
+
+
+def test_a_model_on_the_hub_brings_its_external_data(tmp_path, monkeypatch):
+    source = onnx.parser.parse_model(
+        """<opset_import: ["" : 21]> g (float[2] x) => (float[2] y) {
+            k = Constant<value = float[1] {0}>()  t = Add(x, w)  y = Mul(t, k) }"""
+    )
+    source.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([1, 2]), "w"))
+    source.graph.node[0].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(np.float32(3), "k"))
+    for side in ("hub", "cache"):
+        (tmp_path / side / "onnx").mkdir(parents=True)
+    options = {"all_tensors_to_one_file": False, "size_threshold": 0, "convert_attribute": True}
+    onnx.save(source, tmp_path / "hub/onnx/m.onnx", save_as_external_data=True, **options)
+
+    def download(_, file):
+        return shutil.copy(tmp_path / "hub" / file, tmp_path / "cache" / file)
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    assert compiler.compile("hf://owner/repo/onnx/m.onnx")([1, 1]).tolist() == [6, 9]
+    (tmp_path / "hub/onnx/w").unlink()
+    with pytest.raises(ir.CompileError, match="cannot download hf://owner/repo/onnx/w;"):
+        compiler.compile("hf://owner/repo/onnx/m.onnx")

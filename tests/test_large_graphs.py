@@ -51,6 +51,32 @@ def wide_concat(count):
     return model_of(nodes, **{f"c{at}": X + np.float32(at) for at in range(count)})
 
 
+def joined(count):
+    """One Concat, of constants and of a few computed tensors."""
+    nodes = repeated(2, "Neg", "Abs")
+    names = [f"t{at % 3}" if at % 5 else f"c{at}" for at in range(count)]
+    nodes.append(make_node("Concat", names, ["y"], axis=0))
+    return model_of(nodes, **{f"c{at}": X + np.float32(at) for at in range(0, count, 5)})
+
+
+def branches(count):
+    def arm(at, op):
+        node = make_node(op, [f"t{at}"], [name := f"{op}{at}"])
+        return helper.make_graph([node], op, [], [onnx.ValueInfoProto(name=name)])
+
+    nodes = [make_node("Size", ["t0"], ["size"]), make_node("Greater", ["size", "c"], ["many"])]
+    for at in range(count // 4):
+        arms = {"then_branch": arm(at, "Neg"), "else_branch": arm(at, "Abs")}
+        nodes.append(make_node("If", ["many"], [f"t{at + 1}"], **arms))
+    return model_of(nodes, "n", c=8)
+
+
+def insertions(count):
+    nodes = [make_node("SequenceEmpty", [], ["s0"])]
+    nodes += [make_node("SequenceInsert", [f"s{at}", "t0"], [f"s{at + 1}"]) for at in range(count)]
+    return model_of([*nodes, make_node("ConcatFromSequence", [f"s{count}"], ["y"], axis=0)])
+
+
 def test_a_chain_of_twenty_thousand_nodes():
     np.testing.assert_allclose(compiler.compile(chain(20_000))(X), X + 10_000, rtol=1e-6)
 
@@ -72,6 +98,12 @@ def test_a_very_wide_concat():
     np.testing.assert_array_equal(compiler.compile(wide_concat(300))(X), expected)
 
 
+def test_a_concat_of_six_thousand_inputs():
+    computed = X, -X, abs(X)
+    parts = [computed[at % 3] if at % 5 else X + np.float32(at) for at in range(6000)]
+    np.testing.assert_array_equal(compiler.compile(joined(6000))(X), np.vstack(parts))
+
+
 def test_a_long_chain_of_arithmetic_on_a_symbolic_size():
     nodes = [make_node("Size", ["t0"], ["size"]), make_node("Cast", ["size"], ["t1"], to=1)]
     model = model_of(nodes + repeated(1501, "Add c")[1:], "n", c=np.float32(2))
@@ -86,12 +118,12 @@ def test_slices_of_slices_of_a_symbolic_axis():
         np.testing.assert_array_equal(model(x), x[15:-15])
 
 
-@pytest.mark.parametrize("make", [chain, layers, views, wide_concat])
+@pytest.mark.parametrize("make", [chain, layers, views, wide_concat, joined, branches, insertions])
 def test_work_grows_linearly(make):
     def calls(count):
         model = make(count)
         with cProfile.Profile() as profile:
-            compiler.inspect(model, "loops")
+            compiler.inspect(model, "lowered")
         return sum(entry.callcount for entry in profile.getstats())
 
     calls(8)

@@ -15,12 +15,22 @@ def ramp(*shape):
     return np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
 
 
-def test_a_size_of_one_at_run_time_is_refused_rather_than_broadcast():
+def test_a_size_of_one_at_run_time_broadcasts():
     model = compiled("(float[n,2] a, float[m,2] b) => (float y) { y = Add(a, b) }")
-    np.testing.assert_array_equal(model(ramp(1, 2), ramp(1, 2)), 2 * ramp(1, 2))
-    for n, m in ((1, 3), (3, 1), (2, 3)):
-        with pytest.raises(runtime.ModelError, match=r"node 'y' \(Add\).*must broadcast"):
-            model(ramp(n, 2), ramp(m, 2))
+    for n, m in ((1, 1), (1, 3), (3, 1), (0, 1), (1, 0), (3, 3)):
+        a, b = ramp(n, 2), ramp(m, 2)
+        np.testing.assert_array_equal(model(a, b), a + b, strict=True)
+    with pytest.raises(runtime.ModelError, match=r"node 'y' \(Add\).*must broadcast"):
+        model(ramp(2, 2), ramp(3, 2))
+
+
+def test_a_computed_size_of_one_broadcasts():
+    model = compiled(
+        """(float[n] a, float[m] b) => (float y) <int64[1] start = {37}, int64[1] end = {9999}> {
+            rest = Slice(a, start, end)  y = Add(rest, b) }"""
+    )
+    for n, m in ((38, 3), (40, 1), (40, 3)):
+        np.testing.assert_array_equal(model(ramp(n), ramp(m)), ramp(n)[37:] + ramp(m))
 
 
 def test_a_guard_outlives_the_node_that_made_it():
@@ -29,7 +39,7 @@ def test_a_guard_outlives_the_node_that_made_it():
     )
     assert model(ramp(3), ramp(3)) == [3]
     with pytest.raises(runtime.ModelError, match="must broadcast"):
-        model(ramp(1), ramp(3))
+        model(ramp(2), ramp(3))
 
 
 def test_a_reshape_to_a_size_that_turns_out_to_be_zero():
@@ -84,6 +94,48 @@ def test_squeezing_every_unit_axis_cannot_depend_on_a_run():
     assert model(ramp(3, 1)).shape == (3,)
     with pytest.raises(runtime.ModelError, match="rank would change"):
         model(ramp(1, 1))
+
+
+def test_a_size_that_is_sliced_away_may_be_negative():
+    model = compiled(
+        """(int64[1] a, int64[1] b) => (float y) <int64[1] zero = {0}, int64[1] one = {1}> {
+            both = Concat<axis = 0>(a, b)  s = Slice(both, zero, one)  y = ConstantOfShape(s) }"""
+    )
+    assert model([2], [-4]).shape == (2,)
+    with pytest.raises(runtime.InputError, match="must not be negative"):
+        model([-2], [4])
+
+
+def test_a_size_that_is_computed_in_floats_between_kernels():
+    model = compiled(
+        """(float[n] x) => (float y) <float scale = {1.5}, int64 axis = {0}> {
+            a = Softmax(x)  b = CumSum(a, axis)  peak = ReduceMax(b)
+            n = Shape(x)  f = Cast<to = 1>(n)  g = Mul(f, scale)  s = Cast<to = 7>(g)
+            wide = Expand(peak, s)  c = CumSum(wide, axis)  y = CumSum(c, axis) }"""
+    )
+    for n in (3, 40, 1):
+        np.testing.assert_allclose(model(ramp(n)), np.ones(n * 3 // 2).cumsum().cumsum(), 1e-5)
+
+
+def test_sizes_from_data_may_be_absurd():
+    model = compiled("(int64[3] s) => (float y) { y = ConstantOfShape(s) }")
+    assert model([2**40, 2**10, 0]).shape == (2**40, 2**10, 0)
+    for sizes in ([2**40, 2**40, 0], [2**20, 2**20, 2**16]):
+        with pytest.raises(MemoryError):
+            model(sizes)
+    with pytest.raises(runtime.InputError, match="too large"):
+        model([2**63 - 1, 2**32, 2**32])
+    assert model([1, 2, 3]).shape == (1, 2, 3)
+
+
+def test_a_range_of_integers_has_its_exact_length():
+    model = compiled("(int64 a, int64 b, int64 c) => (int64 y) { y = Range(a, b, c) }")
+    least, most = -(2**63), 2**63 - 1
+    large = (0, 2**60 + 1, 2**60), (least, most, 2**62), (most, least, least)
+    for bounds in ((0, 5, 2), (5, 0, -2), (5, 0, 2), (3, 3, 1), *large):
+        assert model(*bounds).tolist() == list(range(*bounds))
+    with pytest.raises(runtime.InputError, match="must not be 0"):
+        model(0, 5, 0)
 
 
 def test_names_never_reach_generated_code_as_they_are(tmp_path):

@@ -11,16 +11,25 @@ import onnx.parser
 from tensmith import compiler, runtime
 
 # It has all that the format and the ABI describe: weights, named dimensions, a guard, a check
-# that can fail, an intermediate tensor, parallel loops and two outputs.
+# that can fail, an intermediate tensor, parallel loops, an output whose size depends on data,
+# slots, random numbers, a sequence, an optional, and an input that became a constant.
 MODEL = """
     <ir_version: 10, opset_import: ["" : 20]>
-    fixture (int64[n] ids, float[m, 2] x) => (float[?, 2] y, float[m, 2] negated)
+    fixture (int64[n] ids, float[m, 2] x, int64[1] count,
+             optional(seq(float[?])) past, float[3, 2] table)
+        => (float[?, 2] y, float[?] noise, seq(float[?]) all)
         <float[3, 2] table = {1, 2, 3, 4, 5, 6}>
     {
         [lookup] rows = Gather(table, ids)
         [add] sum = Add(rows, x)
         [normalize] y = Softmax<axis = 0>(sum)
-        [negate] negated = Neg(x)
+        [size] zeros = ConstantOfShape(count)
+        [draw] noise = RandomUniformLike(zeros)
+        [ask] given = OptionalHasElement(past)
+        [choose] earlier = If(given) <
+            then_branch = some () => (seq(float[?]) s) { s = OptionalGetElement(past) },
+            else_branch = none () => (seq(float[?]) e) { e = SequenceEmpty() }>
+        [append] all = SequenceInsert(earlier, noise)
     }
 """
 

@@ -94,3 +94,29 @@ def test_an_exporters_shape_arithmetic_leaves_no_nodes_and_no_guards(parse):
 def test_an_operator_means_what_its_opset_says(parse, opset, constants, node, expected):
     [y] = from_onnx(parse(f"() => (float y) <{constants}> {{ y = {node} }}", opset)).results
     np.testing.assert_allclose(y.data, np.array(expected, np.float32), strict=True)
+
+
+def test_functions_pass_on_attributes_and_left_out_inputs(parse):
+    header = '<domain: "acme", opset_import: ["" : 21, "acme" : 1]%s>'
+    model = parse(
+        f"""() => (a, b, c, d) <float[2] x = {{-4, 4}}, float top = {{1}}> {{
+            a = acme.outer(x)  b = acme.outer<slope = 2.0>(x)  c = acme.inner(x, top)
+            d = acme.inner:negated(x) }}
+        {header % ""} inner <alpha: float = 0.5> (x, top) => (y) {{
+            t = LeakyRelu<alpha: float = @alpha>(x)  y = Clip(t, "", top) }}
+        {header % ', overload: "negated"'} inner (x) => (y) {{ y = Neg(x) }}
+        {header % ""} outer <slope> (x) => (y) {{ y = acme.inner<alpha: float = @slope>(x) }}"""
+    )
+    results = [x.data.tolist() for x in from_onnx(model).results]
+    assert results == [[-2, 4], [-8, 4], [-2, 1], [4, -4]]
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "int4", "float16", "float64"])
+@pytest.mark.parametrize("shape", [(), (0, 2), (3, 3)])
+def test_external_data_of_any_type(parse, tmp_path, dtype, shape):
+    data = np.resize(np.arange(-3, 4), shape).astype(dtype)
+    model = parse("() => (w) {}")
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, (np.int8([1]), data), "vw"))
+    onnx.save(model, path := tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
+    [w] = from_onnx(onnx.load(path, load_external_data=False), path=path).results
+    np.testing.assert_array_equal(w.data, data, strict=True)

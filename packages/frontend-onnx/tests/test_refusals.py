@@ -20,9 +20,9 @@ NETWORK = """(float[n,2,4,4] x) => (float y)
 
 def test_one_message_lists_all_that_is_missing(parse):
     model = parse(
-        """(float[2] x, int64[1] shape, string[2] words) => (float y) {
-        a = acme.Fold(x)  b = Relu(a)  c = acme.Fold(b)  d = acme.Warp(c)  e = Reshape(x, shape)
-        f = Relu<sharp = 1>(d)  y = Gelu<approximate = "fast">(x) }"""
+        """(float[2] x, int64[n] shape, string[2] words) => (float y) {
+        a = acme.Fold(x)  b = Relu(a)  c = acme.Fold(b)  d = acme.Warp(c)
+        e = Reshape(x, shape)  f = Relu<sharp = 1>(d)  y = Gelu<approximate = "fast">(x) }"""
     )
     with pytest.raises(ir.UnsupportedError) as caught:
         from_onnx(model)
@@ -30,22 +30,34 @@ def test_one_message_lists_all_that_is_missing(parse):
         "the element type string (at 'words')",
         "the operator acme.Fold (at 'a' and 1 more)",
         "the operator acme.Warp (at 'd')",
-        "a Reshape's shape computed from the values of an input (at 'e')",
+        "a size whose length is not fixed, or is over 16384 (at 'e')",
         "the attribute sharp of Relu (at 'f')",
         "Gelu with approximate='fast' (at 'y')",
     ]
 
 
-@pytest.mark.parametrize("opset", [1, 6, 1000])
-def test_an_opset_that_is_too_old_or_too_new(parse, opset):
-    with pytest.raises(ir.UnsupportedError, match=f"opset {opset}, and opsets 7 to"):
-        from_onnx(parse("(float[2] x) => (float y) { y = Relu(x) }", opset))
+@pytest.mark.parametrize(
+    ("opset", "message"), [(1, "before opset 7"), (6, "before opset 7"), (1000, "opsets 7 to")]
+)
+def test_an_opset_that_is_too_old_or_too_new(parse, opset, message):
+    with pytest.raises(ir.UnsupportedError, match=message):
+        from_onnx(parse("(float[2] x) => (float y) { y = Add(x, x) }", opset))
 
 
-def test_a_sparse_initializer(parse):
+def test_a_function_that_calls_itself(parse):
+    model = parse(
+        """(float[2] x) => (float y) { y = acme.f(x) }
+        <domain: "acme", opset_import: ["acme" : 1]> f (x) => (y) { y = acme.f(x) }"""
+    )
+    with pytest.raises(ir.UnsupportedError, match="call themselves"):
+        from_onnx(model)
+
+
+def test_a_sparse_initializer_with_an_index_outside_it(parse):
     model = parse("() => (float y) { y = Relu(x) }")
-    model.graph.sparse_initializer.add().values.name = "x"
-    with pytest.raises(ir.UnsupportedError, match="sparse initializer"):
+    parts = map(onnx.numpy_helper.from_array, (np.ones(1, np.float32), np.array([4])), "xi")
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [2, 2]))
+    with pytest.raises(ir.CompileError, match="'x' is damaged"):
         from_onnx(model)
 
 
@@ -73,6 +85,7 @@ def test_a_sparse_initializer(parse):
         ("InstanceNormalization(x, pair, pair)", "one element for each channel"),
         ("MaxPool<kernel_shape = [5,5]>(x)", "does not fit"),
         ('Pad(pair, two, "", two)', "two widths|twice"),
+        ("Pad(pair, two, pair)", "must be one number"),
         ('Resize(x, "", pair, two)', "either a scale or a size"),
         ('Resize(pair, "", nought)', "must be positive"),
         ("ConstantOfShape(huge)", "too large"),
@@ -152,16 +165,26 @@ class TestFiles:
         with pytest.raises(ir.CompileError, match="compile the model by its path"):
             from_onnx(with_external_data)
 
-    @pytest.mark.parametrize("fault", ["missing", "short", "outside"])
-    def test_external_data_that_cannot_be_used(self, with_external_data, path, fault):
-        if fault == "missing":
-            path.with_name("w.bin").unlink()
-        elif fault == "short":
-            path.with_name("w.bin").write_bytes(bytes(4))
-        else:
-            with_external_data.graph.initializer[0].external_data[0].value = "../w.bin"
-            path = path.parent / "inner" / path.name
-            path.parent.mkdir()
-            path.write_bytes(with_external_data.SerializeToString())
-        with pytest.raises(ir.CompileError, match=r"another file|damaged"):
+    def test_external_data_that_is_missing_or_short(self, with_external_data, path):
+        path.with_name("w.bin").write_bytes(bytes(4))
+        with pytest.raises(ir.CompileError, match="may be truncated"):
             FRONTEND.load(path, {})
+        path.with_name("w.bin").unlink()
+        with pytest.raises(ir.CompileError, match=r"'w\.bin', which cannot be read"):
+            FRONTEND.load(path, {})
+
+    @pytest.mark.parametrize("location", ["../w.bin", "{}/w.bin", "link.bin", "up/w.bin"])
+    def test_external_data_must_lie_in_the_folder(self, with_external_data, tmp_path, location):
+        (inner := tmp_path / "inner").mkdir()
+        (inner / "link.bin").symlink_to(tmp_path / "w.bin")
+        (inner / "up").symlink_to(tmp_path)
+        with_external_data.graph.initializer[0].external_data[0].value = location.format(tmp_path)
+        (inner / "model.onnx").write_bytes(with_external_data.SerializeToString())
+        with pytest.raises(ir.CompileError, match="must lie inside the model's folder"):
+            FRONTEND.load(inner / "model.onnx", {})
+
+    def test_a_download_cache_links_both_files(self, with_external_data, tmp_path):
+        (snapshot := tmp_path / "snapshot").mkdir()
+        for name in ("model.onnx", "w.bin"):
+            (snapshot / name).symlink_to(tmp_path / name)
+        assert FRONTEND.load(snapshot / "model.onnx", {}).results[0].data.tolist() == [-1] * 8

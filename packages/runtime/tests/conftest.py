@@ -10,7 +10,7 @@ from tensmith import runtime
 
 @pytest.fixture
 def stored():
-    """A file from the first release. tools/make_format_fixture.py has its source."""
+    """A file from the first release. tools/make_format_fixture.py wrote it, and later ones."""
     return Path(__file__).with_name("version_1.tsm")
 
 

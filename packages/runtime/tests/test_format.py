@@ -27,8 +27,31 @@ def test_a_version_1_file_describes_itself_on_any_machine(stored):
     assert any("lookup" in kernel.nodes for kernel in artifact.kernels)
 
 
-def test_saving_loses_nothing(stored, tmp_path):
-    original = runtime.read(stored)
+@pytest.mark.usefixtures("model")  # which skips other machines
+def test_a_version_2_file_opens_and_runs(stored, example):
+    model = runtime.load(stored.with_name("version_2.tsm"), threads=2)
+    assert [x.name for x in model.inputs] == ["ids", "x", "count", "past"]
+    assert [str(model.inputs[-1]), str(model.outputs[-1])] == [
+        "optional(sequence(float32))",
+        "sequence(float32)",
+    ]
+    ids, x, expected = example(5)
+    past, draws = None, []
+    for count in (3, 5000, 0, 3):
+        y, noise, past = model(ids, x, [count], past)
+        np.testing.assert_allclose(y, expected, rtol=1e-5)
+        assert noise.shape == (count,)
+        assert ((noise >= 0) & (noise < 1)).all()
+        draws.append(noise.tolist())
+        assert [item.tolist() for item in past] == draws
+    assert draws[0] != draws[-1]
+    with pytest.raises(runtime.InputError, match="became a constant"):
+        model.run({"table": x})
+
+
+@pytest.mark.parametrize("version", range(1, runtime.FORMAT_VERSION + 1))
+def test_saving_loses_nothing(stored, tmp_path, version):
+    original = runtime.read(stored.with_name(f"version_{version}.tsm"))
     original.save(tmp_path / "copy.tsm")
     copy = runtime.read(tmp_path / "copy.tsm")
     for field in dataclasses.fields(original):

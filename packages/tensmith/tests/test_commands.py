@@ -166,3 +166,56 @@ def test_an_unsupported_operator_is_named(tensmith):
     onnx.save(model, "dense.onnx")
     assert "Frobnicate" in tensmith.error("compile", "dense.onnx")
     assert not Path("dense.tsm").exists()
+
+
+class TestDynamicModels:
+    @pytest.fixture(autouse=True)
+    def model(self, tensmith):
+        source = onnx.parser.parse_model("""
+            <ir_version: 10, opset_import: ["" : 21]>
+            g (seq(float[?]) s, optional(float[2]) o, int64[1] n) =>
+              (seq(float[?]) more, optional(float[2]) same, float[?] zeros) {
+                zeros = ConstantOfShape(n)  more = SequenceInsert(s, zeros)  same = Identity(o)
+            }
+        """)
+        onnx.save(source, "m.onnx")
+        np.savez("in.npz", **{"s.0": np.float32([1, 2]), "s.1": np.float32([3]), "n": [3]})
+
+    def test_run_takes_and_gives_the_elements_of_sequences(self, tensmith):
+        printed = tensmith("run", "m.onnx", "--inputs", "in.npz", "-o", "out.npz")
+        assert re.search(r"more\.1 +float32 +\[1\] +3\s", printed)
+        assert re.search(r"same +absent", printed)
+        with np.load("out.npz") as outputs:
+            found = {name: x.tolist() for name, x in outputs.items()}
+        assert found == {"more.0": [1, 2], "more.1": [3], "more.2": [0] * 3, "zeros": [0] * 3}
+
+    def test_an_optional_is_present_if_it_is_given(self, tensmith):
+        np.save("o.npy", np.float32([7, 8]))
+        printed = tensmith("run", "m.onnx", "--inputs", "in.npz", "--input", "o=o.npy")
+        assert re.search(r"same +float32 +\[2\] +7, 8", printed)
+
+    def test_an_array_is_no_sequence(self, tensmith):
+        assert "s.0, s.1" in tensmith.error("run", "m.onnx", "--input", "s=x.npy")
+
+    def test_inspect_shows_what_a_caller_sees(self, tensmith):
+        printed = tensmith("inspect", "m.onnx")
+        assert re.search(r"input +s +sequence\(float32\)", printed)
+        assert re.search(r"output +same +optional\(float32\[2\]\)", printed)
+
+    def test_profile_and_bench(self, tensmith):
+        assert "zeros" in tensmith("profile", "m.onnx")
+        options = "--inputs", "in.npz", "--rounds", "1", "--threads", "1"
+        assert "error of 0.0e+00" in tensmith(
+            "bench", "m.onnx", *options, "--against", "onnxruntime"
+        )
+
+    @pytest.mark.parametrize("kind", ["bfloat16", "float8e4m3fn", "int4"])
+    def test_narrow_types_are_stored_as_float32(self, tensmith, kind):
+        text = f"g ({kind}[9] x) => ({kind}[9] y) {{ y = Transpose(x) }}"
+        onnx.save(onnx.parser.parse_model(f'<opset_import: ["" : 21]> {text}'), "n.onnx")
+        np.save("x.npy", x := np.arange(-4, 5, dtype=np.float32))
+        printed = tensmith("run", "n.onnx", "--input", "x=x.npy", "-o", "y.npz")
+        assert "max 4 at [8], min -4, mean 0" in printed
+        with np.load("y.npz") as outputs:
+            np.testing.assert_array_equal(outputs["y"], x, strict=True)
+        assert "Total" in tensmith("profile", "n.onnx")

@@ -2,7 +2,7 @@
 
 from tensmith.graph.builder import Builder, Rewriter, rewrite
 from tensmith.graph.containers import Operand
-from tensmith.graph.control import Iteration, branch, loop, scan, switch
+from tensmith.graph.control import Iteration, branch, confirmed, loop, scan, switch
 from tensmith.graph.core import (
     ENTROPY,
     LARGEST_SIZE,
@@ -53,6 +53,7 @@ __all__ = [
     "Value",
     "branch",
     "broadcast",
+    "confirmed",
     "elements",
     "exact_size",
     "fuse",

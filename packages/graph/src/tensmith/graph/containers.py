@@ -36,6 +36,7 @@ class Form:
     shapes: tuple[Pattern, ...]
     is_sequence: bool = False
     is_optional: bool = False
+    is_tentative: bool = False
 
     def join(self, other: Form) -> Form:
         """The most that is known of an operand that may have either form."""
@@ -47,8 +48,8 @@ class Form:
         for shape in other.shapes:
             pairs = zip(ranks.get(len(shape), shape), shape, strict=True)
             ranks[len(shape)] = tuple(p if p == q else None for p, q in pairs)
-        optional = self.is_optional or other.is_optional
-        return Form(self.dtype, tuple(ranks.values()), self.is_sequence, optional)
+        flags = self.is_optional or other.is_optional, self.is_tentative or other.is_tentative
+        return Form(self.dtype, tuple(ranks.values()), self.is_sequence, *flags)
 
     def clashes(self, other: Form) -> bool:
         """Whether they are tensors of different ranks."""
@@ -95,6 +96,8 @@ class Optional:
 
     present: Value
     content: Value | Listed | Ragged | Form
+    is_tentative: bool = False
+    """Whether the source model means a plain tensor, which `control.confirmed` gives."""
 
     @property
     def dtype(self) -> DType:
@@ -116,7 +119,8 @@ def form_of(x: Operand | Form) -> Form:
         case Ragged():
             return Form(x.dtype, x.shapes, is_sequence=True)
         case Optional():
-            return dataclasses.replace(form_of(x.content), is_optional=True)
+            form = form_of(x.content)
+            return dataclasses.replace(form, is_optional=True, is_tentative=x.is_tentative)
     return x
 
 
@@ -164,5 +168,5 @@ def assemble(parts: Iterator[Value], form: Form) -> Operand:
     if present is None:
         return content
     if form.shapes or form.is_sequence:
-        return Optional(present, content)
-    return Optional(present, dataclasses.replace(form, is_optional=False))
+        return Optional(present, content, form.is_tentative)
+    return Optional(present, Form(form.dtype, ()), form.is_tentative)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tensmith import ir, topi
+from tensmith import ir, te, topi
 from tensmith.graph.builder import Builder
-from tensmith.graph.containers import Form, Operand, assemble, flatten, form_of
+from tensmith.graph.containers import Form, Operand, Optional, assemble, flatten, form_of
 from tensmith.graph.core import Append, Branch, Loop, Merge, Value
 from tensmith.graph.kernel import storage
 from tensmith.graph.regions import Region
+from tensmith.graph.sizes import truth
 from tensmith.ir import Dim, Expr, Symbol, TensorType
 
 Arm = Callable[[Builder], Sequence[Operand]]
@@ -66,20 +67,21 @@ def branch(b: Builder, condition: Expr, then: Arm, otherwise: Arm) -> Sequence[O
     ):
         try:
             arms.append(arm(region))
-        except ir.TypeCheckError as error:  # a run that went this way would fail
+        except (ir.TypeCheckError, te.EvaluationError) as error:  # a run this way would fail
             b.require(ir.require(avoided, str(error)))
             return other(b)
-    first, second = (
-        [form_of(x).keeping(region.is_known_outside) for x in arm]
-        for region, arm in zip(regions, arms, strict=True)
-    )
-    if any(map(Form.clashes, first, second)) and (usual := _usual(condition)) is not None:
+    if any(map(_clash, *arms)) and (usual := _usual(condition)) is not None:
         message = (
             f"the rank of its result changes when {~condition if usual else condition}; "
             "for such sizes, pin the shapes when you compile, with `shapes` or --shape"
         )
         b.require(ir.require(condition if usual else ~condition, message))
         return (then if usual else otherwise)(b)
+    arms = [_without_placeholders(b, *pair) for pair in (arms, arms[::-1])]
+    first, second = (
+        [form_of(x).keeping(region.is_known_outside) for x in arm]
+        for region, arm in zip(regions, arms, strict=True)
+    )
     forms = _joined(first, second)
     sides = [
         [*map(region.local, _flattened(region, arm, forms))]
@@ -101,6 +103,34 @@ def branch(b: Builder, condition: Expr, then: Arm, otherwise: Arm) -> Sequence[O
     )
     b.perform(statement)
     return _assembled(statement.results, forms)
+
+
+def _clash(x: Operand, y: Operand) -> bool:
+    return form_of(x).clashes(form_of(y))
+
+
+def _without_placeholders(
+    b: Builder, arm: Sequence[Operand], other: Sequence[Operand]
+) -> Sequence[Operand]:
+    """An arm's results, of which a constant scalar that stands for a larger tensor is absent.
+
+    Exporters write one where a `break`, `continue` or `return` leaves a variable without a value.
+    """
+    results = list(arm)
+    for at, (x, y) in enumerate(zip(arm, other, strict=False)):
+        if isinstance(x, Value) and x.data is not None and not x.ndim and _clash(x, y):
+            results[at] = Optional(b.constant(False), Form(x.dtype, ()), is_tentative=True)
+    return results
+
+
+def confirmed(b: Builder, x: Operand) -> Operand:
+    """A branch's result, for a reader. A run fails if it reads a placeholder."""
+    if not isinstance(x, Optional) or not x.is_tentative:
+        return x
+    assert not isinstance(x.content, Form)
+    message = "a branch gave a scalar where the other gives more axes; a rank cannot depend on data"
+    b.require(ir.require(truth(b, x.present), message))
+    return x.content
 
 
 def _usual(condition: Expr) -> bool | None:

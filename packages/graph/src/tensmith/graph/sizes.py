@@ -10,7 +10,7 @@ import numpy as np
 
 from tensmith import ir, te, topi
 from tensmith.graph.builder import Builder
-from tensmith.graph.core import Measure, Value, postorder
+from tensmith.graph.core import LARGEST_SIZE, Measure, Value, postorder
 from tensmith.graph.definition import Kind, kind_of
 from tensmith.graph.folding import MOST_SYMBOLIC_ELEMENTS, elements
 from tensmith.ir import Dim, Expr, Shape, Symbol, ops
@@ -20,6 +20,7 @@ from tensmith.topi.shapes import same_size
 _LARGEST_EXACT = {ir.INT32: 2**31 - 1, ir.FLOAT32: 2**24, ir.INT64: None, ir.FLOAT64: None}
 _MOST_MEASURED = 1 << 14
 _MOST_SAMPLED_SYMBOLS = 3
+_MOST_SAMPLED_OFFSETS = 6
 _SAMPLES = np.array([1, 2, 3, 4, 5, 7, *(n << k for k in range(2, 13) for n in (2, 3))])
 
 
@@ -196,7 +197,11 @@ def _may_stretch(b: Builder, size: Dim, other: Dim) -> bool:
 
 
 def _all_hold_somewhere(tests: Sequence[Expr], symbols: Sequence[Symbol]) -> bool:
-    choices = [_SAMPLES if x.lo >= 0 else np.r_[-_SAMPLES, 0, _SAMPLES] for x in symbols]
+    # A size such as `n - 37` is 1 only next to its constant term.
+    offsets = sorted({min(abs(x.offset), LARGEST_SIZE) for x in ir.find(ir.Sum, tests[0])})
+    near = [n + step for n in offsets[:_MOST_SAMPLED_OFFSETS] for step in (-1, 0, 1) if n > 1]
+    sizes = np.union1d(_SAMPLES, np.array(near, np.int64))
+    choices = [sizes if x.lo >= 0 else np.r_[-sizes, 0, sizes] for x in symbols]
     points = [axis.ravel() for axis in np.meshgrid(*choices)]
     for test in tests:
         holds = te.evaluate_expression(test, dict(zip(symbols, points, strict=True)))

@@ -20,6 +20,7 @@ from tensmith.frontends.onnx.operators import CONVERTERS
 from tensmith.frontends.onnx.signature import Shapes, Signature
 from tensmith.frontends.onnx.storage import Storage
 from tensmith.graph import Builder, Graph, Operand, Value
+from tensmith.graph.containers import Optional
 from tensmith.ir import Span
 
 
@@ -52,7 +53,7 @@ def from_onnx(
         raise ir.UnsupportedError(f"the model uses what Tensmith cannot compile:{''.join(lines)}")
     if not (names := [x.name for x in model.graph.output]):
         raise ir.CompileError("the model has no outputs")
-    outputs = signature.outputs([(name, scope.operand(name)) for name in names])
+    outputs = signature.outputs([(x, graph.confirmed(b, scope.operand(x))) for x in names])
     return dataclasses.replace(b.finish(outputs), frozen=frozen)
 
 
@@ -164,6 +165,9 @@ class _Scope:
         if not converter and not (described and described.has_body):
             raise ir.UnsupportedError(f"the operator {operator}")
         inputs = [*map(self.optional_operand, node.input)]
+        if operator == "Identity" and len(inputs) == 1 and isinstance(inputs[0], Optional):
+            return inputs  # it does not read a branch's result, which so may stay a placeholder
+        inputs = [x and graph.confirmed(self.b, x) for x in inputs]
         if described:
             dtypes = described.check(inputs, attributes, len(node.output))
         elif not all(isinstance(x, Value | None) for x in inputs):

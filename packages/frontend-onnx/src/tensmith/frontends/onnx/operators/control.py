@@ -39,7 +39,8 @@ def loop(
     c.require(len(body.proto.output) > len(state), "its body must give a condition, and the state")
 
     def iterate(b: Builder, at: ir.Symbol, now: Sequence[Operand]) -> Iteration:
-        again, *results = body(b, [c.within(b).scalar(at, ir.INT64), b.constant(True), *now])
+        given = [c.within(b).scalar(at, ir.INT64), b.constant(True), *now]
+        again, *results = (graph.confirmed(b, x) for x in body(b, given))
         [again] = _tensors([again], "conditions")
         emitted = _tensors(results[len(state) :], "what a loop stacks")
         # ONNX ignores the body's condition if the loop has none. Runtimes heed it all the same.
@@ -77,7 +78,7 @@ def scan(
         return values or (0,) * count
 
     def iterate(b: Builder, now: Sequence[Operand], slices: Sequence[Value]) -> Iteration:
-        results = body(b, [*now, *slices])
+        results = [graph.confirmed(b, x) for x in body(b, [*now, *slices])]
         return Iteration(results[:carried], _tensors(results[carried:], "what a scan stacks"))
 
     def run(c: Context, tensors: Sequence[Value]) -> list[Operand]:

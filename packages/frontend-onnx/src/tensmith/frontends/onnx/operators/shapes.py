@@ -12,7 +12,7 @@ from tensmith import graph, ir, topi
 from tensmith.frontends.onnx.context import Context, Integers, one_of, spread
 from tensmith.frontends.onnx.converter import converts
 from tensmith.graph import LARGEST_SIZE, Value, control
-from tensmith.ir import Dim
+from tensmith.ir import Dim, Expr
 
 
 @converts("Constant")
@@ -54,9 +54,7 @@ def arange(c: Context, start: Value, limit: Value, delta: Value, *, stash_type: 
         steps = ir.ceildiv(stop - first if step.value > 0 else first - stop, abs(step.value))
         count = graph.settle(c.builder, ir.maximum(steps, 0))
     else:
-        distance = c(topi.subtract, *(c.cast(x, _wide_enough(x)) for x in (limit, start)))
-        ratio = c(topi.divide, c.cast(distance, ir.FLOAT64), c.cast(delta, ir.FLOAT64))
-        count = c.size(c.cast(c(topi.relu, c(topi.ceil, ratio)), ir.INT64), "its length", 0)
+        count = c.size(c(_count_steps, start, limit, delta), "its length", 0)
     zero, one = (ir.const(number, start.dtype) for number in (0, 1))
     positions = c(topi.arange, count=count, start=zero, step=one)
     if first is ir.as_expr(0) and step is ir.as_expr(1):
@@ -64,9 +62,18 @@ def arange(c: Context, start: Value, limit: Value, delta: Value, *, stash_type: 
     return c(topi.add, start, c(topi.multiply, positions, delta))
 
 
-def _wide_enough(x: Value) -> ir.DType:
-    """For the difference of two such numbers."""
-    return x.dtype if x.dtype.is_float else ir.INT64
+@topi.elementwise
+def _count_steps(start: Expr, limit: Expr, delta: Expr) -> Expr:
+    if start.dtype.is_float:
+        ratio = (limit - start).astype(ir.FLOAT64) / delta.astype(ir.FLOAT64)
+        return ir.maximum(ir.apply(ir.ops.CEIL, ratio).astype(ir.INT64), 0)
+    # Only an unsigned type holds the distance between any two integers.
+    low, high, stride = (
+        x.astype(ir.INT64).astype("uint64")
+        for x in (ir.minimum(start, limit), ir.maximum(start, limit), abs(delta.astype(ir.INT64)))
+    )
+    count = ir.minimum(ir.apply(ir.ops.DIV, high - low - 1, stride), LARGEST_SIZE) + 1
+    return ir.select(ir.select(delta > 0, start < limit, start > limit), count.astype(ir.INT64), 0)
 
 
 @converts("Shape", exact=True)
@@ -278,6 +285,7 @@ def pad(
         return padded(padded(x, cropped), added, mode=mode)
     if not isinstance(value, Value) or value.type.size == 0:
         return padded(x, widths, value=value if isinstance(value, float) else 0)
+    c.require(ir.equal(value.type.size, 1), f"its value must be one number, not {value.type}")
     if value.data is not None:
         return padded(x, widths, value=value.data.flat[0].item())
     inside = padded(c(topi.full, shape=x.shape, value=ir.TRUE), widths)
