@@ -319,6 +319,7 @@ def test_half_precision_keeps_its_statistics_in_float32():
         (node("Gelu", WORDS), ir.TypeCheckError, "needs floats"),
         (node("Attention", rows(), normal(16, 48)), ir.CompileError, "num_heads"),
         (attention(qkv_hidden_sizes=[8, 8, 8]), ir.TypeCheckError, "cannot be cut"),
+        (gather(codes(4, 8), normal(4, 1), bits=2**40), ir.UnsupportedError, "with bits"),
         (attention(do_rotary=1), ir.UnsupportedError, "Attention with do_rotary"),
         (node("FusedConv", IMAGE, FILTERS, activation="Odd"), ir.UnsupportedError, "activation"),
     ],

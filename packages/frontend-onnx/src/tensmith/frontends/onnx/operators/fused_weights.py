@@ -23,7 +23,6 @@ from tensmith.topi import packing, quantization
 def _unpacked(c: Context, x: Value, bits: int) -> Value:
     """In halves, since a constant folds only while it grows no more than twofold."""
     c.require(x.dtype is ir.UINT8, f"packed codes must be bytes, not {x.type}")
-    one_of(bits, "packed weights with bits", 2, 4, 8)
     for half in (4, 2):
         x = c(packing.split_codes, x, bits=half) if half >= bits else x
     return x
@@ -53,6 +52,7 @@ def low_bit_matmul(
 ) -> Value:
     """Constant weights are dequantised at compile time, so any accuracy level is exceeded."""
     refuse_given("MatMulNBits", weight_prepacked=weight_prepacked)
+    one_of(bits, "MatMulNBits with bits", 2, 4, 8)
     require_floats(c, x, scales, bias)
     c.require(min(K, N, block_size) > 0, "its K, N and block_size must be positive")
     blocks = -(-K // block_size)
@@ -97,6 +97,7 @@ def quantized_gather(
     """Only the slices that are gathered are dequantised. An index out of range gives zeros."""
     axis, blocked = (topi.resolve_axis(x, codes.ndim) for x in (gather_axis, quantize_axis))
     is_packed, size, dtype = codes.dtype is ir.UINT8, codes.shape[axis], scales.dtype
+    one_of(bits, "GatherBlockQuantized with bits", 2, 4, 8)
     require_floats(c, scales)
     for parameter in (scales, zeros):
         require_shape(c, parameter, "scales and zero points", *[None] * codes.ndim)
