@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from tensmith import ir, tir
-from tensmith.codegen import memory, operators
+from tensmith.codegen import dots, memory, operators
 from tensmith.codegen.text import Value, Writer, literal, vector_literal
 from tensmith.ir import Apply, Const, Expr, Sum, Var, elementary, index, narrow, ops
+from tensmith.ir.pairs import Dot
 
 Predicate: TypeAlias = tuple[Expr, ...]
 """The conditions under which an expression is evaluated. Its loads obey them."""
@@ -136,6 +137,15 @@ class Expressions:
                 self.value(then, (*predicate, test), vector=bool(lanes)),
                 self.value(otherwise, (*predicate, ~test), vector=bool(lanes)),
             ]
+        elif isinstance(node, Dot):
+            return self.value(node.spelled_out, predicate)
+        elif (
+            node.op is ops.ADD
+            and isinstance(dot := node.args[1], Dot)
+            and dots.has_instruction(dot, lanes, self._target)
+        ):
+            args = [self.value(arg, predicate, vector=True) for arg in (node.args[0], *dot.args)]
+            return dots.accumulate(self.writer, dot, *args)
         elif node.op is ops.LE and lanes and (mask := self._lane_threshold(node, predicate)):
             return mask
         else:

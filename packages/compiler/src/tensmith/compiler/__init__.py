@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from tensmith import ir, runtime
-from tensmith.compiler.pipeline import STAGES, Pipeline, ShapeOverrides, TargetLike
+from tensmith.compiler.pipeline import PRECISIONS, STAGES, Pipeline, ShapeOverrides, TargetLike
 from tensmith.compiler.plugins import Backend, Frontend, resolve_target
 from tensmith.compiler.sources import resolve
 
 __all__ = [
+    "PRECISIONS",
     "STAGES",
     "Backend",
     "Frontend",
@@ -40,6 +41,7 @@ def compile(
     target: a name such as `native` or `x86-64-v3`, or JSON that adjusts one. This machine must
         be able to run it; `build` takes any.
     threads: by default, one for each core that the process may use.
+    precision: `bfloat16` lets dense layers and convolutions round their operands to that type.
     """
     if example_inputs is not None:
         raise ir.UnsupportedError(
@@ -62,10 +64,8 @@ def build(
     precision: str = "float32",
 ) -> runtime.Artifact:
     """Compiles without loading, so the target may be a CPU other than this one."""
-    if precision != "float32":
-        raise ir.UnsupportedError(f"the precision {precision!r} is not supported; use 'float32'")
     with _refusing_deep_nesting():
-        return Pipeline(source, shapes, target).artifact()
+        return Pipeline(source, shapes, target, precision).artifact()
 
 
 def inspect(
@@ -74,10 +74,11 @@ def inspect(
     *,
     shapes: ShapeOverrides | None = None,
     target: TargetLike = "native",
+    precision: str = "float32",
 ) -> str:
     """The model as text, at one of the `STAGES`."""
     with _refusing_deep_nesting():
-        return Pipeline(source, shapes, target).dump(stage)
+        return Pipeline(source, shapes, target, precision).dump(stage)
 
 
 @contextmanager

@@ -17,13 +17,21 @@ from tensmith.compiler.steps import Program
 ShapeOverrides = Mapping[str, Iterable[int | str]]
 TargetLike = ir.Target | str | Mapping[str, Any]
 
+PRECISIONS = ("float32", "bfloat16")
 STAGES = ("imported", "optimized", "fused", "loops", "scheduled", "lowered", "llvm", "assembly")
 
 
 class Pipeline:
     """Each stage is computed from the one before it when it is first asked for."""
 
-    def __init__(self, source: object, shapes: ShapeOverrides | None, target: TargetLike) -> None:
+    def __init__(
+        self, source: object, shapes: ShapeOverrides | None, target: TargetLike, precision: str
+    ) -> None:
+        self.precision = str(precision).strip().lower()
+        if self.precision not in PRECISIONS:
+            raise ir.UnsupportedError(
+                f"the precision {precision!r} is not supported; choose from {', '.join(PRECISIONS)}"
+            )
         self.source, self.shapes = source, shapes or {}
         self.target = resolve_target(target)
         self.backend = backend_for(self.target)
@@ -40,7 +48,7 @@ class Pipeline:
 
     @functools.cached_property
     def optimized(self) -> graph.Graph:
-        return graph.optimize(self.imported, ir.PassContext(self.target))
+        return graph.optimize(self.imported, ir.PassContext(self.target, self.precision))
 
     @functools.cached_property
     def fused(self) -> graph.FusedGraph:

@@ -19,6 +19,8 @@ class PassContext:
     """All that a pass may depend on besides the IR itself."""
 
     target: Target
+    precision: str = "float32"
+    """The narrowest type to which the operands of products may be rounded."""
 
 
 Pass: TypeAlias = Callable[[_T, PassContext], _T]

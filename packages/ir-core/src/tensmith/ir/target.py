@@ -31,6 +31,12 @@ class Target:
     l2_bytes: int = 512 << 10
     memory_bytes_per_cycle: int = 7
     """What one core can stream from beyond its own caches."""
+    fmas_per_cycle: int = 2
+    """How many vector multiply-adds a core can start."""
+    dot_types: tuple[str, ...] = ()
+    """The types whose pairs it multiplies and sums in one instruction."""
+    load_types: tuple[str, ...] = ()
+    """The narrow floats that it widens to float32 at no cost to its multiply-adds."""
 
     def lanes(self, element_bytes: int) -> int:
         return max(self.vector_bytes // element_bytes, 1)

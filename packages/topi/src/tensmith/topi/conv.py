@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from tensmith import ir, te
-from tensmith.ir import Expr, Guard, Shape, ops
+from tensmith.ir import DType, Expr, Guard, Shape, ops
 from tensmith.te import Tensor
+from tensmith.topi.linear import product
 from tensmith.topi.movement import Padding
 from tensmith.topi.shapes import same_size
 from tensmith.topi.window import Window
@@ -21,7 +22,9 @@ def convolution_shape(
     return (x.shape[0], *counts, weights.shape[0]), guards
 
 
-def convolution(x: Tensor, weights: Tensor, *, window: Window, groups: int = 1) -> Tensor:
+def convolution(
+    x: Tensor, weights: Tensor, *, window: Window, groups: int = 1, pairs_of: DType | None = None
+) -> Tensor:
     """Cross-correlation with `weights[outputs, inputs per group, *window.size]`."""
     shape, guards = convolution_shape(x, weights, window, groups)
     padded, taps = window.padded(x, 0), window.taps()
@@ -31,7 +34,7 @@ def convolution(x: Tensor, weights: Tensor, *, window: Window, groups: int = 1) 
     def element(n: Expr, *at: Expr) -> Expr:
         *pixel, o = at
         sample = padded[(n, *window.positions(pixel, taps), o // outputs * inputs + c)]
-        return te.sum(sample * weights[(o, c, *taps)], [*taps, c])
+        return te.sum(product(sample, weights[(o, c, *taps)], pairs_of), [*taps, c])
 
     return te.compute(shape, element, "convolution", guards)
 

@@ -5,6 +5,7 @@ from tensmith.graph.core import Graph
 from tensmith.graph.passes.algorithms import choose_algorithms
 from tensmith.graph.passes.demand import push_slices
 from tensmith.graph.passes.layout import sink_transposes
+from tensmith.graph.passes.operands import narrow_operands
 from tensmith.graph.passes.scales import fold_scales
 from tensmith.graph.passes.siblings import merge_projections
 from tensmith.graph.passes.simplify import simplify
@@ -17,6 +18,7 @@ PIPELINE = (
     simplify,
     merge_projections,
     choose_algorithms,
+    narrow_operands,
 )
 
 

@@ -10,7 +10,6 @@ from tensmith import ir, topi
 from tensmith.graph.builder import Rewriter, rewrite
 from tensmith.graph.core import Graph, Value
 
-_FMAS_PER_CYCLE = 2
 _LARGEST_TILE = 6
 _MOST_POINTS, _MOST_POINTS_A_SIDE = 81, 16
 _LARGEST_ERROR = 1e-5
@@ -83,7 +82,7 @@ def _cycles(conv: Value, tile: tuple[int, ...] | None, target: ir.Target) -> flo
         (points, terms), depth = _points(conv.attributes["window"], tile), inputs
         vectors = math.ceil(inputs / lanes) + columns
         transforms = rows * points * vectors * (_COPY_CYCLES + _TERM_CYCLES * terms)
-    arithmetic = rows * points * (depth + _TILE_OVERHEAD) * columns / _FMAS_PER_CYCLE
+    arithmetic = rows * points * (depth + _TILE_OVERHEAD) * columns / target.fmas_per_cycle
     fetching = points * depth * outputs * conv.dtype.bytes / target.memory_bytes_per_cycle
     overlapped = math.cbrt(arithmetic**3 + fetching**3)
     return (overlapped + transforms) * (1 if tile is None else _MARGIN)

@@ -17,16 +17,30 @@ from tensmith.ir import Target
 _X86_V2 = ("sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")
 _X86_V3 = (*_X86_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2")
 _X86_V4 = (*_X86_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
-_FEATURES = {"x86_64": _X86_V4, "aarch64": ("neon",)}
+_BFLOAT16_DOTS = "avx512bf16"
+_FEATURES = {"x86_64": (*_X86_V4, _BFLOAT16_DOTS), "aarch64": ("neon",)}
 # The systems that have the pool's POSIX threads. LLVM aborts on many other triples.
 _SYSTEM = re.compile(r"\w+-linux-(gnu|musl)|apple-(darwin|macosx)(\d\d?(\.\d\d?){0,2})?", re.ASCII)
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
-def _preset(name: str, architecture: str, features: tuple[str, ...], **fields: int) -> Target:
+def _preset(
+    name: str,
+    architecture: str,
+    features: tuple[str, ...],
+    *,
+    vector_bytes: int,
+    vector_registers: int,
+) -> Target:
     host = llvm.get_process_triple().replace("arm64", "aarch64")
     triple = host if host.startswith(architecture) else f"{architecture}-unknown-linux-gnu"
-    return Target(name, "cpu", triple, "generic", features, **fields)
+    dots = {"int16": "sse2", "bfloat16": _BFLOAT16_DOTS}
+    return dataclasses.replace(
+        Target(name, "cpu", triple, "generic", features, vector_bytes, vector_registers),
+        dot_types=tuple(dtype for dtype, feature in dots.items() if feature in features),
+        load_types=("float16",) if "f16c" in features else (),
+        l2_bytes=(1 << 20) if vector_bytes == 64 else (512 << 10),
+    )
 
 
 @functools.cache
@@ -36,8 +50,9 @@ def presets() -> dict[str, Target]:
         _preset("x86-64", "x86_64", ("sse2",), vector_bytes=16, vector_registers=16),
         _preset("x86-64-v2", "x86_64", _X86_V2, vector_bytes=16, vector_registers=16),
         _preset("x86-64-v3", "x86_64", _X86_V3, vector_bytes=32, vector_registers=16),
+        _preset("x86-64-v4", "x86_64", _X86_V4, vector_bytes=64, vector_registers=32),
         _preset(
-            "x86-64-v4", "x86_64", _X86_V4, vector_bytes=64, vector_registers=32, l2_bytes=1 << 20
+            "x86-64-v4-bf16", "x86_64", _FEATURES["x86_64"], vector_bytes=64, vector_registers=32
         ),
         _preset("aarch64", "aarch64", ("neon",), vector_bytes=16, vector_registers=32),
     ]
@@ -80,7 +95,13 @@ def validate(target: Target) -> None:
     """Refuses what would make LLVM abort the process, or the schedule rules fail."""
     architecture, _, system = target.triple.partition("-")
     known = _FEATURES.get(architecture, ())
-    numbers = target.cores, target.l1_bytes, target.l2_bytes, target.memory_bytes_per_cycle
+    numbers = (
+        target.fmas_per_cycle,
+        target.cores,
+        target.l1_bytes,
+        target.l2_bytes,
+        target.memory_bytes_per_cycle,
+    )
     faults = {
         f"the triple must start with {' or '.join(_FEATURES)}": not known,
         "the triple must name Linux or macOS, as x86_64-unknown-linux-gnu and "

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from tensmith import ir, tir
 from tensmith.ir import Const, Expr, Var, ops
+from tensmith.ir.pairs import Dot
 from tensmith.targets.cpu.rules.structure import (
     CACHE_LINE,
     LONG_CHAIN,
@@ -49,11 +50,12 @@ class Contraction:
     @staticmethod
     def find(stage: Stage) -> Contraction | None:
         axes = stage.axes
-        if stage.combiner is not ops.ADD or not ir.is_op(stage.term, ops.MUL) or not real(axes):
+        is_product = ir.is_op(stage.term, ops.MUL) or isinstance(stage.term, Dot)
+        if stage.combiner is not ops.ADD or not is_product or not real(axes):
             return None
         *others, column = real(axes)
-        for scalar, vector in (stage.term.args, stage.term.args[::-1]):
-            group = _group_size(scalar, column)
+        for scalar, factor in (stage.term.args, stage.term.args[::-1]):
+            vector, group = _as_stored(factor), _group_size(scalar, column)
             if column not in vector.free or (column in scalar.free and group is None):
                 continue
             if vector in ir.walk(stage.value, stage.init):
@@ -77,7 +79,14 @@ class Contraction:
             depth=ir.product(map(tir.extent, stage.reduce_axes)),
             element_bytes=stage.total.dtype.bytes,
             constant=_is_constant(self.vector),
+            is_float=stage.total.dtype.is_float,
         )
+
+
+def _as_stored(factor: Expr) -> Expr:
+    """Narrow weights stay narrow in their panels, and are widened as they are read."""
+    is_widened = ir.is_op(factor, ops.CAST) and factor.args[0].dtype.is_narrow
+    return factor.args[0] if is_widened and _is_constant(factor) else factor
 
 
 def _is_constant(operand: Expr) -> bool:
@@ -200,7 +209,7 @@ def _prefetch_next_panel(
     stage: Stage, strips: list[Var], depth: list[Var], tile: list[Var], tiling: Tiling
 ) -> None:
     """Spreads the fetching of the next panel evenly over the work on this one."""
-    [current] = [x for x in stage.term.args if tile[-1] in x.free]
+    [current] = [_as_stored(x) for x in stage.term.args if tile[-1] in x.free]
     if not isinstance(current, tir.Load):
         return
     sizes = [tir.extent(var) for var in depth]

@@ -12,7 +12,6 @@ from tensmith.ir import Dim, Target
 from tensmith.targets.cpu.rules.structure import balanced
 from tensmith.targets.cpu.rules.tasks import TASK_CYCLES, TASKS_PER_CORE
 
-_FMAS_PER_CYCLE = 2
 _LOADS_PER_CYCLE = 2
 _FMA_LATENCY = 4
 _MOST_ROWS = 8  # each needs an address register
@@ -34,6 +33,8 @@ class Problem:
     element_bytes: int
     constant: bool
     """Whether the second matrix is known at compile time."""
+    is_float: bool = True
+    """If not, a product needs a register of its own before it is added."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,13 +71,14 @@ def _pieces(size: Dim, piece: int) -> list[tuple[int, float]]:
     return [(piece, size // piece), (size % piece, int(size % piece > 0))]
 
 
-def cycles_per_step(problem: Problem, rows: int, vectors: int, lanes: int) -> float:
+def cycles_per_step(problem: Problem, rows: int, vectors: int, target: Target) -> float:
     """The time of one step of the reduction over a whole matrix of results."""
+    lanes = target.lanes(problem.element_bytes)
     return sum(
         tall
         * wide
         * (
-            max(r * v / _FMAS_PER_CYCLE, (r + v) / _LOADS_PER_CYCLE, _FMA_LATENCY)
+            max(r * v / target.fmas_per_cycle, (r + v) / _LOADS_PER_CYCLE, _FMA_LATENCY)
             + (r + 2 * v) / 16
         )
         for r, tall in _pieces(problem.rows, rows)
@@ -87,7 +89,7 @@ def cycles_per_step(problem: Problem, rows: int, vectors: int, lanes: int) -> fl
 def _register_tile(problem: Problem, target: Target, widths: Iterable[int]) -> tuple[int, int]:
     """The fastest rows and vectors that fit the registers, with the operands beside them."""
     has_fma = target.vector_bytes > 16 or target.vector_registers > 16
-    spare = 1 if has_fma else 2
+    spare = 1 if has_fma and problem.is_float else 2
     tallest = int(min(_MOST_ROWS, max(ir.as_expr(problem.rows).hi, 1)))
     fitting = [
         (rows, vectors)
@@ -95,8 +97,7 @@ def _register_tile(problem: Problem, target: Target, widths: Iterable[int]) -> t
         for rows in range(1, tallest + 1)
         if rows * vectors + (vectors if rows > 1 else 0) + spare <= target.vector_registers
     ]
-    lanes = target.lanes(problem.element_bytes)
-    return min(fitting, key=lambda tile: cycles_per_step(problem, tile[0], tile[1], lanes))
+    return min(fitting, key=lambda tile: cycles_per_step(problem, tile[0], tile[1], target))
 
 
 def refit_rows(tiling: Tiling, part: Problem, target: Target) -> Tiling:
@@ -119,7 +120,7 @@ def choose_tiling(problem: Problem, target: Target, *, fed: bool, stacked: int =
     panels = max(math.ceil(ir.estimate(problem.columns) / (vectors * lanes)), 1)
     strip_bytes = rows * depth * stacked * problem.element_bytes
     panel_bytes = vectors * lanes * depth * stacked * problem.element_bytes
-    tile_cycles = (depth + 8) * stacked * rows * vectors // _FMAS_PER_CYCLE + 1
+    tile_cycles = (depth + 8) * stacked * rows * vectors // target.fmas_per_cycle + 1
     tasks = TASKS_PER_CORE * target.cores
     resident = panels * panel_bytes <= target.l2_bytes // 2
 
