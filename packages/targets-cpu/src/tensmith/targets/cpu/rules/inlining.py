@@ -34,7 +34,8 @@ def _is_worth_inlining(schedule: Schedule, stage: Stage) -> bool:
     )
     # To subtract a mean again costs less than to store and reload the difference.
     streams = [load for load in loads if ir.estimate(load.buffer.type.size) >= size]
-    is_cheap = len(streams) == 1 and operations(stage.value) <= 3
+    is_epilogue = any(x.combiner and x.buffer is y.buffer for x in schedule.stages for y in streams)
+    is_cheap = len(streams) == 1 and operations(stage.value) <= 3 and not is_epilogue
     return evaluations <= size * (2 if is_cheap and not any(map(Contraction.find, readers)) else 1)
 
 

@@ -51,7 +51,10 @@ def schedule_elementwise(stage: Stage, target: ir.Target, *, whole_rows: bool) -
         # Each pass over a short row waits for the one before it, so a few rows go in step.
         row_bytes = max(trips([vectors, lane]), 1) * stage.buffer.dtype.bytes
         most = min(target.l1_bytes // 4 // row_bytes, _MOST_ROWS_IN_STEP)
-        rows[-1], together = stage.split(rows[-1], balanced(tir.extent(rows[-1]), most))
+        # Producers would compute a whole last group, even if only a part of it exists.
+        size = tir.extent(rows[-1])
+        dividing = [n for n in range(most, most // 2, -1) if size % n == 0]
+        rows[-1], together = stage.split(rows[-1], dividing[0] if dividing else balanced(size, most))
         return share_out(stage, rows, cycles * CHAINS * trips([together, vectors]), target)
     return share_out(stage, [*rows, vectors], cycles + trips(picked), target)[:-1]
 
