@@ -28,6 +28,9 @@ def plan_memory(steps: Sequence[Sequence[_K]], sizes: Mapping[_K, Dim]) -> Memor
 
     A tensor lives from its first use to its last. Those whose lives do not overlap may share a
     slot, which is as large as the largest of them, so the plan holds for all symbolic sizes.
+
+    Each lies in the middle of its slot. Threads divide a tensor in order, so the first keeps to the
+    cache lines before the middle and the last to those after it, whatever the sizes.
     """
     last_use = {key: at for at, step in enumerate(steps) for key in step}
     capacities: list[Dim] = []
@@ -40,7 +43,10 @@ def plan_memory(steps: Sequence[Sequence[_K]], sizes: Mapping[_K, Dim]) -> Memor
                 slots[key] = _take_slot(free, capacities, ir.aligned(sizes[key]))
         free += [slots[key] for key in used if last_use[key] == at]
     starts = list(itertools.accumulate(capacities, initial=0))
-    offsets = {key: starts[slot] for key, slot in slots.items()}
+    offsets = {
+        key: ir.as_dim(starts[slot] + ir.aligned((capacities[slot] - ir.aligned(sizes[key])) // 2))
+        for key, slot in slots.items()
+    }
     return MemoryPlan(offsets, ir.as_dim(starts[-1]), slots)
 
 

@@ -125,7 +125,7 @@ def loop(var: Var, size: ir.Dim, body: Stmt, kind: LoopKind = "serial") -> Stmt:
     if count.hi <= 0 or body == NOTHING:
         return NOTHING
     if var.hi == 0 or (count.hi == 1 and kind != "vector"):
-        return branch(count > 0, body if var.hi == 0 else substitute(body, {var: 0}))
+        return branch(count > 0, substitute(body, {var: 0}))
     return For(var, count, body, kind)
 
 

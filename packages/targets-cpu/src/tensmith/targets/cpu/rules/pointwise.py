@@ -54,7 +54,9 @@ def schedule_elementwise(stage: Stage, target: ir.Target, *, whole_rows: bool) -
         # Producers would compute a whole last group, even if only a part of it exists.
         size = tir.extent(rows[-1])
         dividing = [n for n in range(most, most // 2, -1) if size % n == 0]
-        rows[-1], together = stage.split(rows[-1], dividing[0] if dividing else balanced(size, most))
+        rows[-1], together = stage.split(
+            rows[-1], dividing[0] if dividing else balanced(size, most)
+        )
         return share_out(stage, rows, cycles * CHAINS * trips([together, vectors]), target)
     return share_out(stage, [*rows, vectors], cycles + trips(picked), target)[:-1]
 
