@@ -137,7 +137,7 @@ def pad(
     guards = [guard for size in shape for guard in ir.require(size >= 0, message)]
     if mode != "constant":
         for size, width in zip(x.shape, widths, strict=True):
-            guards += ir.require((size > 0) | ir.all_of(ir.equal(n, 0) for n in width), message)
+            guards += ir.require(ir.all_of(ir.equal(n, 0) for n in width) | (size > 0), message)
 
     def source(i: Expr, size: Dim) -> Expr:
         if mode == "edge":
