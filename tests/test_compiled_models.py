@@ -1,9 +1,9 @@
 """What the compiler promises about a whole model, whatever its operators."""
 
 import platform
+import shutil
 import subprocess
 import sys
-import shutil
 from pathlib import Path
 
 import llvmlite.binding as llvm

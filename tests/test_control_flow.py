@@ -139,7 +139,8 @@ class TestLoop:
         model = compiled(
             f"""(int64 n, float[2] x) => (y) {{ none = Optional<type = float[2]>()
                 y = Loop(n, "", none) <body = f (i, go, s) => (go, o) {{
-                    has = OptionalHasElement(s)  v = {choice("has", *arms)}  o = Optional(v) }}> }}"""
+                    has = OptionalHasElement(s)  v = {choice("has", *arms)}
+                    o = Optional(v) }}> }}"""
         )
         assert model(0, ramp(2)) is None
         assert_same([model(1, ramp(2)), model(4, ramp(2))], [-ramp(2), 2 * ramp(2)])
@@ -161,15 +162,19 @@ def test_state_that_grows_is_never_copied_within_its_loop(kind, shape):
     is_sequence = kind == "sequence"
     grow = "SequenceInsert" if is_sequence else "Concat<axis = 1>"
     source = parse(
-        f"""(int64 n, {"float" if is_sequence else kind}[1,k,2] x) => (y) <int64 two = {{2}}> {{
+        f"""(int64 n, {"float" if is_sequence else kind}[1,k,2] x) => (y, peaks)
+        <int64 two = {{2}}, int64 zero = {{0}}> {{
             first = {"SequenceConstruct" if is_sequence else "Identity"}(x)
-            y = Loop(n, "", first) <body = f (i, go, s) => (go, o) {{
+            y, peaks = Loop(n, "", first) <body = f (i, go, s) => (go, o, peak) {{
+                head = {"SequenceAt" if is_sequence else "Gather<axis = 1>"}(s, zero)
+                peak = ReduceMax<keepdims = 0>(head)
                 bit = Mod(i, two)  odd = Cast<to = 9>(bit)
                 {GROWTH[shape].replace("{grow}", grow)} }}> }}"""
     )
     x = ramp(1, 3, 2, dtype=np.float16 if kind == "float16" else np.float32)
     parts = [x] * (1 + ADDED_IN_SIX_TRIPS[shape])
-    y = compiler.compile(source, threads=1)(6, x)
+    y, peaks = compiler.compile(source, threads=1)(6, x)
+    assert peaks.tolist() == [5 if is_sequence else 1] * 6
     assert_same(y, parts if is_sequence else np.concatenate(parts, axis=1))
 
     host = Host(Pipeline(source, None, "native").scheduled, {})

@@ -118,6 +118,16 @@ def test_slices_of_slices_of_a_symbolic_axis():
         np.testing.assert_array_equal(model(x), x[15:-15])
 
 
+def test_sizes_that_would_double_in_length_at_each_node():
+    nodes = repeated(40, "Slice back far zero")
+    nodes += [
+        make_node("Split", [f"t{at}"], [f"t{at + 1}", f"rest{at}"], num_outputs=2)
+        for at in range(40, 70)
+    ]
+    model = compiler.compile(model_of(nodes, "n", zero=[0], back=[-3], far=[999]))
+    np.testing.assert_array_equal(model(X), X[1:2])
+
+
 @pytest.mark.parametrize("make", [chain, layers, views, wide_concat, joined, branches, insertions])
 def test_work_grows_linearly(make):
     def calls(count):

@@ -24,6 +24,16 @@ def test_a_size_of_one_at_run_time_broadcasts():
         model(ramp(2, 2), ramp(3, 2))
 
 
+def test_many_unrelated_sizes_broadcast():
+    inputs = ", ".join(f"float[?] x{at}" for at in range(40))
+    model = compiled(f"({inputs}) => (float y) {{ y = Sum({inputs.replace('float[?] ', '')}) }}")
+    for wide in ((), (0,), (39,), (7, 20)):
+        terms = [ramp(5 if at in wide else 1) + at for at in range(40)]
+        np.testing.assert_array_equal(model(*terms), sum(terms), strict=True)
+    with pytest.raises(runtime.InputError, match="must broadcast"):
+        model(*terms[:-1], ramp(4))
+
+
 def test_a_computed_size_of_one_broadcasts():
     model = compiled(
         """(float[n] a, float[m] b) => (float y) <int64[1] start = {37}, int64[1] end = {9999}> {

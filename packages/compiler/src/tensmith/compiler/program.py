@@ -22,7 +22,7 @@ from tensmith.ir import Guard, Span
 
 def from_graph(fused: FusedGraph) -> Program:
     lowering, model = _Lowering(), fused.graph
-    steps = [*lowering.region(fused)]
+    steps = [*lowering.region(fused, fused.steps)]
     late = {graph.RUN, graph.ENTROPY}
     for statement in model.statements:
         values = statement.values if isinstance(statement, graph.Measure) else ()
@@ -70,21 +70,40 @@ class _Lowering:
     def place(self, value: Value) -> Value:
         return self._homes.get(source := self._source(value), source)
 
+    def _function(self, kernel: Kernel) -> tir.Function:
+        if (recipe := kernel.recipe) not in self._functions:
+            self._functions[recipe] = kernel.function()
+        return self._functions[recipe]
+
     def launch(self, kernel: Kernel) -> Iterator[Launch]:
         self._computed.add(kernel.result)
         if kernel.result.type.size == 0:
             return
-        if (recipe := kernel.recipe) not in self._functions:
-            self._functions[recipe] = kernel.function()
         culprits = " or ".join(dict.fromkeys(str(node.span) for node in kernel.checked_nodes()))
         yield Launch(
-            self._functions[recipe],
+            self._function(kernel),
             (*map(self.place, kernel.arguments), kernel.result),
             tuple(dict.fromkeys(node.span for node in kernel.nodes)),
             f"an index is out of range in {culprits}" if culprits else "",
         )
 
-    def region(self, fused: FusedGraph) -> Iterator[Step]:
+    def _eagerly(self, fused: FusedGraph) -> list[Kernel | Statement]:
+        """The steps, with each kernel right after the last statement that it needs.
+
+        A loop's state is so read before a branch takes it, which can then move it without a copy.
+        """
+        moments: dict[Hashable, int] = {}
+        for at, statement in enumerate(fused.graph.statements, 1):
+            moments |= dict.fromkeys([statement, *statement.results, *statement.symbols], at)
+        computed = {kernel.result for kernel in fused.kernels}
+        for kernel in (step for step in fused.steps if isinstance(step, Kernel)):
+            needs: list[Hashable] = [graph.storage(x, computed) for x in kernel.arguments]
+            needs += tir.symbols(self._function(kernel)) if kernel.result.type.size != 0 else ()
+            moment = max((moments.get(x, 0) for x in needs), default=0)
+            moments[kernel] = moments[kernel.result] = moment
+        return sorted(fused.steps, key=lambda step: (moments[step], isinstance(step, Kernel)))
+
+    def region(self, fused: FusedGraph, steps: Sequence[Kernel | Statement]) -> Iterator[Step]:
         """Each guard is checked as soon as its symbols are known, so before any node needs it."""
         statements = fused.graph.statements
         moments = {x: at for at, statement in enumerate(statements, 1) for x in statement.symbols}
@@ -94,7 +113,7 @@ class _Lowering:
             check = Guard(test, f"at {span}, {guard.message}")
             guards[statements[at - 1] if at else None].append(check)
         yield from guards[None]
-        for step in ir.tracked("Lowering", fused.steps):
+        for step in ir.tracked("Lowering", steps):
             if isinstance(step, Kernel):
                 yield from self.launch(step)
             else:
@@ -138,7 +157,8 @@ class _Lowering:
         self._given.update(zip(region.graph.inputs, inputs, strict=True))
         # What a region appends is passed on when it ends, so the room is free again after it.
         self._extended = self._extended.new_child()
-        steps = (*self.region(region), *self._transfers(region.graph.results, targets))
+        steps = (*self.region(region, self._eagerly(region)),)
+        steps += (*self._transfers(region.graph.results, targets),)
         self._extended = self._extended.parents
         return steps
 

@@ -19,6 +19,8 @@ from tensmith.topi.shapes import same_size
 
 _LARGEST_EXACT = {ir.INT32: 2**31 - 1, ir.FLOAT32: 2**24, ir.INT64: None, ir.FLOAT64: None}
 _MOST_MEASURED = 1 << 14
+_LONGEST_SIZE = 512
+"""In terms, written out. A slice or a split can double that, so a chain of them must be cut."""
 _MOST_SAMPLED_SYMBOLS = 3
 _MOST_SAMPLED_OFFSETS = 6
 _SAMPLES = np.array([1, 2, 3, 4, 5, 7, *(n << k for k in range(2, 13) for n in (2, 3))])
@@ -72,16 +74,21 @@ def exact_size(b: Builder, number: Expr) -> Expr | None:
 
 
 def settle(b: Builder, size: Dim, role: str = "a size", least: float = 0) -> Dim:
-    """`size`, or a symbol for it if it involves casts or signed data, which defeat proofs."""
+    """`size`, or a symbol for it if it is long or has casts or signed data: those defeat proofs."""
     size = ir.as_dim(size)
     if isinstance(size, int) or (isinstance(size, Symbol) and size.lo >= least):
         return size
-    if all(
-        x.lo >= 0 if isinstance(x, Symbol) else x.dtype in (ir.INDEX, ir.BOOL)
-        for x in ir.walk(size)
-    ):
-        return size
-    if (key := (settle, size, least)) not in b.answers:
+    lengths: dict[Expr, int] = {}
+    for x in ir.walk(size):
+        lengths[x] = 1 + sum(lengths[arg] for arg in x.args)
+    is_plain = all(
+        x.lo >= 0 if isinstance(x, Symbol) else x.dtype in (ir.INDEX, ir.BOOL) for x in lengths
+    )
+    return size if is_plain and lengths[size] <= _LONGEST_SIZE else _named(b, size, role, least)
+
+
+def _named(b: Builder, size: Expr, role: str = "a size", least: float = 0) -> Dim:
+    if (key := (_named, size, least)) not in b.answers:
         b.answers[key] = symbol = Symbol(_stem(b), least=least)
         complaint = _complaint(role, least)
         b.perform(Measure(span=b.span, symbols=(symbol,), values=(size,), complaint=complaint))
@@ -174,7 +181,10 @@ def _meet(b: Builder, p: Dim, q: Dim) -> Dim:
         return p if q == 1 else q
     match _may_stretch(b, p, q), _may_stretch(b, q, p):
         case True, True:
-            return ir.as_dim(ir.select(ir.equal(p, 1), q, p))
+            size = ir.select(ir.equal(p, 1), q, p)
+            # It holds `p` twice, so a chain of them would double in length at each link.
+            is_nested = sum(ir.is_op(x, ops.SELECT) for x in ir.walk(size)) > 1
+            return _named(b, size) if is_nested else ir.as_dim(size)
         case False, False if ir.prove(ir.equal(p, q)) is not False:
             return same_size(p, q, "")[0]
         case stretches, _:

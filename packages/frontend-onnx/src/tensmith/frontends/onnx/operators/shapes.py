@@ -248,7 +248,7 @@ def split(
         )
     starts = ir.as_shape(itertools.accumulate(lengths, initial=0))
     pairs = zip(starts, lengths, strict=False)
-    return [c.slice(x, axis, start, count) for start, count in pairs]
+    return [c.slice(x, axis, start, graph.settle(c.builder, count)) for start, count in pairs]
 
 
 @converts("Pad")
