@@ -177,7 +177,7 @@ def test_state_that_grows_is_never_copied_within_its_loop(kind, shape):
     assert peaks.tolist() == [5 if is_sequence else 1] * 6
     assert_same(y, parts if is_sequence else np.concatenate(parts, axis=1))
 
-    host = Host(Pipeline(source, None, "native").scheduled, {})
+    host = Host(Pipeline(source, None, "native", "float32").scheduled, {})
     [loop] = [step for step in host.program.steps if isinstance(step, steps.Repeat)]
     for step in steps.walk(loop.body):
         if isinstance(step, steps.Launch):

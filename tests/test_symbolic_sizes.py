@@ -160,3 +160,31 @@ def test_names_never_reach_generated_code_as_they_are(tmp_path):
     compiler.compile(model).save(tmp_path / "names.tsm")
     [y] = runtime.load(tmp_path / "names.tsm").run({names[0]: ramp(4), names[1]: np.array([3, 1])})
     np.testing.assert_array_equal(y, [3, 1])
+
+
+def test_a_large_output_keeps_its_memory_until_it_is_dropped():
+    model = compiled(
+        "(float x, int64[1] n) => (float y, float z) { y = Expand(x, n)  z = Identity(y) }"
+    )
+    kept = [model(value, [count]) for value, count in enumerate((100_000, 100_000, 5, 700_000))]
+    for _ in range(3):
+        y, z = model(-1, [100_000])
+        assert not np.shares_memory(y, z)
+        y[:] = -2
+        assert (z == -1).all()
+    del model
+    for value, (y, z) in enumerate(kept):
+        assert (y == value).all()
+        assert (z == value).all()
+
+
+def test_the_memory_of_a_dropped_output_serves_the_next_run():
+    model = compiled("(float x, int64[1] n) => (float y) { y = Expand(x, n) }")
+    y = model(1, [100_000])
+    first, view = y.ctypes.data, y[5:]
+    del y
+    second = model(2, [100_000])
+    assert (view == 1).all()
+    del view
+    assert model(3, [100_000]).ctypes.data == first
+    assert (second == 2).all()

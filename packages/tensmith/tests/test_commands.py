@@ -43,6 +43,17 @@ def test_compile_pins_shapes(tensmith):
     assert runtime.read("five.tsm").inputs[0].shape == (5, 3)
 
 
+@pytest.mark.parametrize("command", ["compile", "run", "bench", "profile", "inspect"])
+def test_the_precision_reaches_the_compiler(tensmith, command):
+    assert "float32, bfloat16" in tensmith.error(command, "dense.onnx", "--precision", "int3")
+
+
+def test_a_precision_is_chosen_when_compiling(tensmith):
+    tensmith("compile", "dense.onnx", "--precision", "bfloat16")
+    assert runtime.load("dense.tsm")(np.load("x.npy")).tolist() == Y
+    assert "already compiled" in tensmith.error("run", "dense.tsm", "--precision", "bfloat16")
+
+
 def test_compile_times_the_passes(tensmith):
     assert re.search(r"\w +\d+\.\d{3}\n", tensmith("compile", "dense.onnx", "--timings"))
 

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 from tensmith import ir, tir
 from tensmith.graph import Merge, Port, Value
 from tensmith.ir import Dim, Expr, Guard, Span, Symbol
+from tensmith.ir.pairs import Dot
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -33,7 +34,8 @@ class Launch:
                 totals = ir.find(tir.Reduce, block.value)
                 known = all(x.scope == "constant" for x in tir.buffers(block.value))
                 if totals and not known:
-                    per_term = 1 + ir.is_op(totals[0].term, ir.ops.MUL)
+                    term = totals[0].term
+                    per_term = 4 if isinstance(term, Dot) else 1 + ir.is_op(term, ir.ops.MUL)
                     taps = ir.product(map(tir.extent, totals[0].axes))
                     total += block.buffer.type.size * taps * per_term
                 elif not known and not isinstance(block.value, tir.Load):

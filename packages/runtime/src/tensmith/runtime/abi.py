@@ -22,6 +22,7 @@ answer depends only on the dimensions and the thread count, so a caller may keep
 `run` writes the address and the dimensions of each late output. It stays valid until the next run.
 Slots hold the tensors whose sizes `plan` cannot know. They start as zeros, `run` allocates them,
 and the caller passes each address to the C library's `free` when it is done with the frame.
+Between runs it may take a slot's block, and leave zeros or another block from that library.
 
 An optional is a bool, and then its content, which is arbitrary if the bool is false. A sequence is
 a vector of all its elements' contents, and then an int64 table with a row for each element: where

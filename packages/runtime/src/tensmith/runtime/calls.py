@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensmith.runtime.abi import Frame
 from tensmith.runtime.memory import address, allocate
+from tensmith.runtime.slots import Slots
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -26,7 +26,7 @@ class Plan(NamedTuple):
 class Call:
     """A frame, with its arena and its slots. They are reused, by one thread at a time."""
 
-    __slots__ = ("__weakref__", "arena", "frame", "outputs", "pointer", "shapes")
+    __slots__ = ("arena", "frame", "outputs", "pointer", "shapes", "slots")
 
     def __init__(self, words: int, slots: int) -> None:
         storage = (ctypes.c_int64 * (words + 2 * slots))()
@@ -34,8 +34,7 @@ class Call:
         self.arena = np.empty(0, np.uint8)
         self.shapes: Shapes | None = None
         self.outputs: list[tuple[tuple[int, ...], np.dtype[Any]]] = []
-        if slots:  # not at exit, when a daemon thread may still be running the model
-            weakref.finalize(self, _free, self.frame[words::2]).atexit = False
+        self.slots = Slots(self.frame[words:])
 
     def set_dimensions(self, dimensions: dict[str, int]) -> None:
         for at, size in enumerate(dimensions.values(), len(Frame)):
@@ -49,9 +48,3 @@ class Call:
         self.frame[Frame.ARENA] = address(self.arena)
         self.set_dimensions(plan.dimensions)
         self.shapes, self.outputs = shapes, plan.outputs
-
-
-def _free(addresses: memoryview) -> None:
-    free = ctypes.CDLL(None).free
-    for block in addresses:
-        free(ctypes.c_void_p(block))

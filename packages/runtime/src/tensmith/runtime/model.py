@@ -19,7 +19,7 @@ from tensmith.runtime.artifact import Artifact, TensorSpec, read
 from tensmith.runtime.calls import Call, Plan, Shapes
 from tensmith.runtime.errors import InputError, ModelError
 from tensmith.runtime.inputs import conformed, dimensions, in_order, signature
-from tensmith.runtime.memory import address, copy_from
+from tensmith.runtime.memory import address
 
 Array = npt.NDArray[Any]
 
@@ -162,12 +162,13 @@ class Model:
         if self.artifact.draws:
             frame[at], frame[at + 1] = next(self._runs), int.from_bytes(os.urandom(6)) >> 1
             at += 2
+        call.slots.reclaim()
         if status := self._native_run(call.pointer):
             raise self._failure(status)
         for late in self.artifact.late_outputs:
             shape = frame[at : (at := at + len(specs[late].shape))].tolist()
             source = frame[self._after_tensors - len(specs) + late]
-            results[late] = copy_from(source, shape, specs[late].dtype)
+            results[late] = call.slots.output(source, shape, specs[late].dtype)
 
     def _failure(self, status: int) -> Exception:
         if status == abi.OUT_OF_MEMORY:

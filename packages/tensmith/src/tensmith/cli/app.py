@@ -20,6 +20,7 @@ from tensmith.cli.options import (
     ArchiveOption,
     InputOption,
     ModelArgument,
+    PrecisionOption,
     ShapeOption,
     TargetOption,
     ThreadsOption,
@@ -68,6 +69,7 @@ def compile(
     ] = None,
     shape: ShapeOption = None,
     target: TargetOption = None,
+    precision: PrecisionOption = None,
     timings: Annotated[bool, Option("--timings", help="Show the time of each pass.")] = False,
 ) -> None:
     """Compile a source model to a .tsm file."""
@@ -77,7 +79,9 @@ def compile(
     output = output or Path(f"{Path(model).stem}.tsm")
     check_destination(output, ".tsm")
     start = time.perf_counter()
-    artifact, pass_seconds = models.build(model, parse_shapes(shape), target)
+    artifact, pass_seconds = models.build(
+        model, models.Settings(parse_shapes(shape), target, precision)
+    )
     with accessing("write", output):
         artifact.save(output)
     if timings:
@@ -96,6 +100,7 @@ def run(
     ] = None,
     shape: ShapeOption = None,
     target: TargetOption = None,
+    precision: PrecisionOption = None,
     threads: ThreadsOption = None,
 ) -> None:
     """Run a model once, and summarise its outputs."""
@@ -106,7 +111,7 @@ def run(
     if output:
         check_destination(output, ".npz")
     given = arrays.read_inputs(input, archive)
-    loaded = models.load(model, parse_shapes(shape), target, threads)
+    loaded = models.load(model, models.Settings(parse_shapes(shape), target, precision), threads)
     results = loaded.run(inputs.restore(loaded.inputs, given))
     outputs = {spec.name: result for spec, result in zip(loaded.outputs, results, strict=True)}
     if output:
@@ -129,6 +134,7 @@ def bench(
     archive: ArchiveOption = None,
     shape: ShapeOption = None,
     target: TargetOption = None,
+    precision: PrecisionOption = None,
     threads: ThreadsOption = None,
 ) -> None:
     """Measure a model's latency. Inputs that are not given are made up."""
@@ -141,7 +147,7 @@ def bench(
         if not find_spec(against):
             raise CommandError(f"--against {against} needs that package: pip install {against}")
     shapes, given = parse_shapes(shape), arrays.read_inputs(input, archive)
-    loaded = models.load(model, shapes, target, threads)
+    loaded = models.load(model, models.Settings(shapes, target, precision), threads)
     feed = inputs.complete(loaded.inputs, given, shapes)
     with tempfile.TemporaryDirectory() as scratch:
         saved = Path(scratch, "model.tsm")
@@ -163,13 +169,14 @@ def profile(
     archive: ArchiveOption = None,
     shape: ShapeOption = None,
     target: TargetOption = None,
+    precision: PrecisionOption = None,
     threads: ThreadsOption = None,
 ) -> None:
     """Time each kernel of a model. Inputs that are not given are made up."""
     from tensmith.cli import arrays, inputs, models, reports
 
     shapes, given = parse_shapes(shape), arrays.read_inputs(input, archive)
-    loaded = models.load(model, shapes, target, threads)
+    loaded = models.load(model, models.Settings(shapes, target, precision), threads)
     feed = inputs.complete(loaded.inputs, given, shapes)
     reports.print_profile(loaded.profile(feed, repeat=repeat), top)
 
@@ -188,6 +195,7 @@ def inspect(
     ] = None,
     shape: ShapeOption = None,
     target: TargetOption = None,
+    precision: PrecisionOption = None,
 ) -> None:
     """Show a model's inputs and outputs, or its IR at any stage."""
     from tensmith.cli import models, reports
@@ -195,7 +203,9 @@ def inspect(
     if shape:
         models.require_source(model, "inspect --shape")
     if stage is None:
-        artifact, _ = models.build(model, parse_shapes(shape), target)
+        artifact, _ = models.build(model, models.Settings(parse_shapes(shape), target, precision))
         reports.print_artifact(artifact)
     else:
-        print(models.stage_text(model, stage, parse_shapes(shape), target))
+        print(
+            models.stage_text(model, stage, models.Settings(parse_shapes(shape), target, precision))
+        )

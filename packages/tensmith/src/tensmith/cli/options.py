@@ -40,6 +40,15 @@ TargetOption = Annotated[
         help="What to compile for: a name such as x86-64-v3, or JSON. By default, this machine.",
     ),
 ]
+PrecisionOption = Annotated[
+    str | None,
+    Option(
+        "--precision",
+        metavar="TYPE",
+        help="bfloat16 lets dense layers and convolutions round their operands. By default, "
+        "float32.",
+    ),
+]
 ThreadsOption = Annotated[
     int | None, Option("--threads", min=1, help="By default, one for each available core.")
 ]
