@@ -78,14 +78,15 @@ class TestIf:
     def test_a_scalar_may_stand_for_a_result_that_is_not_read(self):
         """PyTorch exports `break` and `continue` so."""
         model = compiled(
-            f"""(bool skips, bool reads, float[n] x) => (y) {{
+            f"""(bool reads, float[n] x) => (y) <int64 two = {{2}}> {{
+                n = Size(x)  skips = Greater(n, two)
                 maybe = {choice("skips", "r = Constant<value = float {0}>()", "r = Neg(x)")}
                 y = {choice("reads", "r = Identity(maybe)", "r = Abs(x)")} }}"""
         )
-        assert_same(model(True, False, ramp(3)), ramp(3))
-        assert_same(model(False, True, ramp(3)), -ramp(3))
+        assert_same(model(False, ramp(3)), ramp(3))
+        assert_same(model(True, ramp(2)), -ramp(2))
         with pytest.raises(runtime.InputError, match="a rank cannot depend on data"):
-            model(True, True, ramp(3))
+            model(True, ramp(3))
 
 
 class TestLoop:
@@ -244,7 +245,8 @@ class TestSequences:
                 model(ramp(4, 2), sizes)
 
     def test_an_element_must_have_its_declared_shape(self):
-        model = compiled("(seq(float[?,2]) s, int64 i) => (y) { y = SequenceAt(s, i) }")
-        for wrong in (ramp(2, 1), ramp(2)):
-            with pytest.raises(runtime.InputError, match="declared shape"):
-                model([wrong], 0)
+        model = compiled("(seq(float[3,2]) s) => (y) { y = ConcatFromSequence<axis = 0>(s) }")
+        assert_same(model([ramp(3, 2)] * 2), np.vstack([ramp(3, 2)] * 2))
+        for wrong in (ramp(2, 3), ramp(6), ramp(3, 2, 1)):
+            with pytest.raises(runtime.InputError, match=r"'s'.*declared shape"):
+                model([ramp(3, 2), wrong])

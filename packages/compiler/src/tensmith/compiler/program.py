@@ -95,12 +95,13 @@ class _Lowering:
         moments: dict[Hashable, int] = {}
         for at, statement in enumerate(fused.graph.statements, 1):
             moments |= dict.fromkeys([statement, *statement.results, *statement.symbols], at)
-        computed = {kernel.result for kernel in fused.kernels}
-        for kernel in (step for step in fused.steps if isinstance(step, Kernel)):
-            needs: list[Hashable] = [graph.storage(x, computed) for x in kernel.arguments]
-            needs += tir.symbols(self._function(kernel)) if kernel.result.type.size != 0 else ()
-            moment = max((moments.get(x, 0) for x in needs), default=0)
-            moments[kernel] = moments[kernel.result] = moment
+        kernels = {kernel.result: kernel for kernel in fused.kernels}
+        for node in fused.graph.nodes:
+            needs: list[Hashable] = [*node.inputs, *ir.symbols(node.shape)]
+            if node in kernels and node.type.size != 0:
+                needs += tir.symbols(self._function(kernels[node]))
+            moments[node] = max((moments.get(x, 0) for x in needs), default=0)
+        moments |= {kernel: moments[node] for node, kernel in kernels.items()}
         return sorted(fused.steps, key=lambda step: (moments[step], isinstance(step, Kernel)))
 
     def region(self, fused: FusedGraph, steps: Sequence[Kernel | Statement]) -> Iterator[Step]:

@@ -18,7 +18,7 @@ from tensmith.graph.builder import Builder
 from tensmith.graph.core import Value
 from tensmith.ir import Dim, DType
 
-START, RANK, SIZES = 0, 1, 2
+START, SIZES = 0, 2
 MOST_AXES = 8
 """Of an element of a sequence."""
 

@@ -70,6 +70,7 @@ def branch(b: Builder, condition: Expr, then: Arm, otherwise: Arm) -> Sequence[O
         except (ir.TypeCheckError, te.EvaluationError) as error:  # a run this way would fail
             b.require(ir.require(avoided, str(error)))
             return other(b)
+    arms = [_without_placeholders(b, *pair) for pair in (arms, arms[::-1])]
     if any(map(_clash, *arms)) and (usual := _usual(condition)) is not None:
         message = (
             f"the rank of its result changes when {~condition if usual else condition}; "
@@ -77,7 +78,6 @@ def branch(b: Builder, condition: Expr, then: Arm, otherwise: Arm) -> Sequence[O
         )
         b.require(ir.require(condition if usual else ~condition, message))
         return (then if usual else otherwise)(b)
-    arms = [_without_placeholders(b, *pair) for pair in (arms, arms[::-1])]
     first, second = (
         [form_of(x).keeping(region.is_known_outside) for x in arm]
         for region, arm in zip(regions, arms, strict=True)

@@ -9,7 +9,6 @@ from tensmith import ir, topi
 from tensmith.graph.builder import Builder
 from tensmith.graph.containers import (
     MOST_AXES,
-    RANK,
     SIZES,
     START,
     Listed,
@@ -20,7 +19,7 @@ from tensmith.graph.containers import (
 )
 from tensmith.graph.control import Iteration, append, loop
 from tensmith.graph.core import Value
-from tensmith.graph.sizes import measure
+from tensmith.graph.sizes import measure, truth
 from tensmith.ir import Dim, Expr
 
 Tensors: TypeAlias = Listed | Ragged
@@ -60,9 +59,20 @@ def element(b: Builder, x: Tensors, at: Dim) -> Value:
     b.require(ir.require(len(x.shapes) > 0, "the sequence must not be empty"))
     row, [pattern] = measure(b, _part(b, x.table, at, 1), "a size", 0), x.shapes
     shape = [row[SIZES + axis] if size is None else size for axis, size in enumerate(pattern)]
-    fits = ir.all_of(map(ir.equal, row[RANK:], [len(shape), *shape]))
-    b.require(ir.require(fits, "an element of the sequence does not have its declared shape"))
     return _reshaped(b, _part(b, x.contents, row[START], ir.product(shape)), *shape)
+
+
+def check_shapes(b: Builder, x: Ragged) -> None:
+    """Fails a run in which an element of a caller's sequence is not as `x.shapes` says."""
+    if len(x.shapes) != 1:
+        return
+    cells = [None, len(x.shapes[0]), *x.shapes[0]]
+    columns = b.constant([at for at, cell in enumerate(cells) if cell is not None], ir.INT64)
+    wanted = [ir.as_expr(cell) for cell in cells if cell is not None]
+    found = b.apply(topi.take, x.table, columns, axis=1)
+    agree = b.apply(topi.equal, found, b.literal(wanted, columns.shape, ir.INT64))
+    fits = truth(b, b.apply(topi.reduce_min, agree, axes=(0, 1)))
+    b.require(ir.require(fits, "an element of the sequence does not have its declared shape"))
 
 
 def _shifted(b: Builder, rows: Value, distance: Dim) -> Value:

@@ -63,7 +63,7 @@ class Slots:
         return copy_from(source, shape, dtype)
 
     def reclaim(self) -> None:
-        """Puts back the blocks of outputs that are gone, since new ones would fault in each page."""
+        """Puts back the blocks of outputs that are gone: new ones would fault page by page."""
         while self._spares:
             slot, block = self._spares.popitem()
             if block.capacity > self._capacities[slot]:

@@ -9,7 +9,16 @@ import onnx
 from tensmith import ir
 from tensmith.frontends.onnx import tensors
 from tensmith.graph import Builder, Operand, Port, Value
-from tensmith.graph.containers import UNKNOWN_SHAPES, Form, assemble, flatten, form_of
+from tensmith.graph.containers import (
+    UNKNOWN_SHAPES,
+    Form,
+    Optional,
+    Ragged,
+    assemble,
+    flatten,
+    form_of,
+)
+from tensmith.graph.sequences import check_shapes
 from tensmith.ir import Dim
 
 Shapes = Mapping[str, tuple[int | str, ...]]
@@ -118,7 +127,11 @@ class Signature:
             label = f"{name}.{role}" if role else name
             shape = [ir.Symbol(f"{label}.{at}") if n is None else n for at, n in enumerate(pattern)]
             parts.append(self._b.input(label, shape, kind))
-        return assemble(iter(parts), form)
+        operand = assemble(iter(parts), form)
+        content = operand.content if isinstance(operand, Optional) else operand
+        if isinstance(content, Ragged):
+            check_shapes(self._b, content)
+        return operand
 
     def _dimension(self, size: int | str) -> Dim:
         return size if isinstance(size, int) else self._symbols.setdefault(size, ir.Symbol(size))
