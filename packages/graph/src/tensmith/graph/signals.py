@@ -79,11 +79,12 @@ def fourier_transform(
     """
     axis = topi.resolve_axis(axis, x.ndim)
     ir.require(axis < x.ndim - 1, "the last axis holds the parts of numbers, not a signal")
-    if not isinstance(parts := x.shape[-1], int):
-        raise ir.UnsupportedError("a signal that is not known to be either real or complex")
-    allowed = (2 if inverse else 1,) if onesided else (1, 2)
+    parts, allowed = x.shape[-1], (2 if inverse else 1,) if onesided else (1, 2)
     wanted = " or ".join(map(str, allowed))
-    ir.require(parts in allowed, f"the last axis of {x.type} must have the size {wanted}")
+    fits = (ir.as_expr(parts) >= allowed[0]) & (parts <= allowed[-1])
+    b.require(ir.require(fits, f"the last axis of {x.type} must have the size {wanted}"))
+    if not isinstance(parts, int):  # what may be real gets imaginary parts of 0
+        x = _resized(b, x, x.ndim - 1, allowed[-1])
     b.require(ir.require(length > 0, "a transform must have at least one point"))
     half = ir.as_dim(length // 2 + 1)
     if not inverse:

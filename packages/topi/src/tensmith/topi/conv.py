@@ -39,6 +39,21 @@ def convolution(
     return te.compute(shape, element, "convolution", guards)
 
 
+def filter_rows(x: Tensor, taps: Tensor, *, dilation: int = 1) -> Tensor:
+    """Slides `taps[channels, 1, count]` along `x[batch, channels, length]`, without padding."""
+    message = f"{taps.type} are no taps for the rows of {x.type}"
+    ir.require(x.ndim == taps.ndim == 3 and dilation > 0, message)
+    (batch, _, length), (_, depth, count) = x.shape, taps.shape
+    channels, agree = same_size(x.shape[1], taps.shape[0], message)
+    outputs, k = length - (count - 1) * dilation, te.reduce_axis(count)
+    fits = ir.require(ir.equal(depth, 1) & (count > 0) & (outputs >= 0), message)
+
+    def element(n: Expr, c: Expr, at: Expr) -> Expr:
+        return te.sum(x[n, c, at + k * dilation] * taps[c, 0, k], k)
+
+    return te.compute((batch, channels, outputs), element, "filtered", (*agree, *fits))
+
+
 def fold(
     blocks: Tensor,
     *,

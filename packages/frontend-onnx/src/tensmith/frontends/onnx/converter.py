@@ -32,6 +32,12 @@ class Subgraph(Protocol):
 class Converter:
     def __init__(self, function: Callable[..., Results], *, exact: bool) -> None:
         self.function, self.signature, self.exact = function, inspect.signature(function), exact
+        # An attribute is a float32, and so is its default, which shows in float64.
+        self._defaults = {
+            name: ir.const(formal.default, ir.FLOAT32).value
+            for name, formal in self.signature.parameters.items()
+            if formal.kind is formal.KEYWORD_ONLY and isinstance(formal.default, float)
+        }
 
     def refuse_unknown(self, operator: str, attributes: Iterable[str]) -> None:
         known = self.signature.parameters.keys() - {"c"}
@@ -45,7 +51,7 @@ class Converter:
             self.signature.bind(c, *inputs, **attributes)
         except TypeError as error:
             raise ir.CompileError(f"the node is not valid ONNX: {error}") from None
-        results = self.function(c, *inputs, **attributes)
+        results = self.function(c, *inputs, **{**self._defaults, **attributes})
         return results if isinstance(results, Sequence) else [results]
 
 

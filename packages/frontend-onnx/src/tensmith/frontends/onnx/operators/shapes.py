@@ -177,6 +177,13 @@ def concat(c: Context, head: Value, *tails: Value, axis: int) -> Value:
     return graph.narrowed(b, c(topi.concatenate, *parts, axis=axis), head.dtype)
 
 
+def _saturated(index: Dim) -> Dim:
+    """Exporters write "no end" as an extreme of int64, to which nothing can be added."""
+    numbers = ir.find(ir.Const, ir.as_expr(index))
+    is_huge = any(abs(number.value) > LARGEST_SIZE for number in numbers)
+    return ir.as_dim(ir.clamp(index, -LARGEST_SIZE, LARGEST_SIZE)) if is_huge else index
+
+
 def _position(index: Dim, size: Dim) -> Dim:
     """An end of a slice, counted from the back if it is negative. It may lie outside the axis."""
     if isinstance(index, int) and abs(index) >= LARGEST_SIZE:
@@ -193,9 +200,10 @@ def strided_slice(
     axes: Integers | None = None,
     steps: Value | None = None,
 ) -> Value:
-    firsts, stops = c.sizes(starts, "a start"), c.sizes(ends, "an end")
+    firsts = [*map(_saturated, c.sizes(starts, "a start"))]
+    stops = [*map(_saturated, c.sizes(ends, "an end"))]
     chosen = c.axes(range(len(firsts)) if axes is None else axes, x.ndim)
-    strides = [1] * len(firsts) if steps is None else c.sizes(steps, "a step")
+    strides = [1] * len(firsts) if steps is None else [*map(_saturated, c.sizes(steps, "a step"))]
     c.require(
         len(firsts) == len(stops) == len(chosen) == len(strides), "its lists differ in length"
     )

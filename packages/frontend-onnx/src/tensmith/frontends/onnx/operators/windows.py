@@ -7,7 +7,7 @@ import dataclasses
 from tensmith import graph, ir, topi
 from tensmith.frontends.onnx.converter import Context, converts, one_of
 from tensmith.graph import Value, sampling
-from tensmith.topi.conv import fold
+from tensmith.topi.conv import filter_rows, fold
 
 Ints = tuple[int, ...]
 
@@ -94,6 +94,33 @@ def convolution(
     )
     y = c(topi.convolution, c.channels_last(x), weights, window=window, groups=group)
     return _biased(c, y, bias)
+
+
+@converts("CausalConvWithState")
+def causal_convolution(
+    c: Context,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    past: Value | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+) -> list[Value]:
+    """It has no function body for a symbolic count of channels."""
+    c.require(x.ndim == weights.ndim == 3, f"weights of {weights.type} do not fit {x.type}")
+    history = ir.as_dim((weights.shape[2] - 1) * dilation)
+    c.require(history >= 0, "it needs a tap, and a positive dilation")
+    if past is None:
+        whole = c(topi.pad, x, widths=((0, 0), (0, 0), (history, 0)))
+    else:
+        whole = c(topi.concatenate, past, x, axis=2)
+        c.require(ir.equal(past.shape[2], history), f"its state must hold {history} samples")
+    y = c(filter_rows, whole, weights, dilation=dilation)
+    y = y if bias is None else c(topi.add, y, c.per_channel(bias, y))
+    if one_of(activation, "CausalConvWithState with activation", "none", "silu", "swish") != "none":
+        y = c(topi.multiply, y, c(topi.sigmoid, y))
+    return [y, c.slice(whole, 2, x.shape[2], history)]
 
 
 @converts("ConvTranspose")
