@@ -1,4 +1,4 @@
-"""The activations that another operator names in an attribute."""
+"""Activations by name, as an operator may give one in an attribute."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
     "softsign": (lambda c, x: c(topi.softsign, x), ()),
     "softplus": (lambda c, x: c(topi.softplus, x), ()),
     "hardswish": (lambda c, x: c(topi.multiply, x, c(topi.hard_sigmoid, x)), ()),
+    "swish": (lambda c, x, a: c(topi.multiply, x, c(topi.sigmoid, c(topi.multiply, x, a))), (1.0,)),
     "leakyrelu": (lambda c, x, a: c(topi.leaky_relu, x, a), (0.01,)),
     "elu": (lambda c, x, a: c(topi.elu, x, alpha=a), (1.0,)),
     "thresholdedrelu": (lambda c, x, a: c(topi.thresholded_relu, x, threshold=a), (1.0,)),
@@ -39,7 +40,7 @@ def defaults(name: str) -> tuple[float, ...]:
     return _ACTIVATIONS[one_of(name.lower(), "activation", *_ACTIVATIONS)][1]
 
 
-def activate(c: Context, x: Value, name: str, parameters: Sequence[float | None]) -> Value:
+def activate(c: Context, x: Value, name: str, parameters: Sequence[float | None] = ()) -> Value:
     pairs = zip(defaults(name), itertools.chain(parameters, itertools.repeat(None)), strict=False)
     chosen = [usual if given is None else given for usual, given in pairs]
     return _ACTIVATIONS[name.lower()][0](c, x, *chosen)

@@ -7,6 +7,7 @@ import functools
 import numpy as np
 
 from tensmith import ir, topi
+from tensmith.frontends.onnx.activations import activate
 from tensmith.frontends.onnx.context import Context, one_of
 from tensmith.frontends.onnx.converter import converts
 from tensmith.graph import Operand, Operator, Value
@@ -179,7 +180,7 @@ def celu(c: Context, x: Value, *, alpha: float = 1.0) -> Value:
 def selu(
     c: Context, x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
 ) -> Value:
-    return c(topi.multiply, c(topi.elu, x, alpha=alpha), gamma)
+    return activate(c, x, "selu", [alpha, gamma])
 
 
 @converts("ThresholdedRelu")
@@ -199,9 +200,9 @@ def hard_sigmoid(c: Context, x: Value, *, alpha: float = 0.2, beta: float = 0.5)
 
 @converts("HardSwish")
 def hard_swish(c: Context, x: Value) -> Value:
-    return c(topi.multiply, x, c(topi.hard_sigmoid, x))
+    return activate(c, x, "hardswish")
 
 
 @converts("Swish")
 def swish(c: Context, x: Value, *, alpha: float = 1.0) -> Value:
-    return c(topi.multiply, x, c(topi.sigmoid, c(topi.multiply, x, alpha)))
+    return activate(c, x, "swish", [alpha])

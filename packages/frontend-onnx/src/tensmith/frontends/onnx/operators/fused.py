@@ -36,7 +36,7 @@ def fast_gelu(c: Context, x: Value, bias: Value | None = None) -> Value:
 @contributed("QuickGelu")
 def quick_gelu(c: Context, x: Value, *, alpha: float = 1.702) -> Value:
     require_floats(c, x)
-    return c(topi.multiply, x, c(topi.sigmoid, c(topi.multiply, x, alpha)))
+    return activate(c, x, "swish", [alpha])
 
 
 @contributed("BiasSplitGelu")
@@ -171,7 +171,7 @@ def group_norm(
     newest, first = dataclasses.replace(c, opset=21), c.channels_first(total)
     y = layers.group_norm(newest, first, scale, shift, num_groups=groups, epsilon=epsilon)
     if one_of(activation, "GroupNorm with activation", 0, 1):
-        y = c(topi.multiply, y, c(topi.sigmoid, y))
+        y = activate(c, y, "swish")
     return [c.move_axis(y, 1, axis), c.move_axis(total, 3, axis)]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from tensmith import graph, ir, topi
+from tensmith.frontends.onnx.activations import activate
 from tensmith.frontends.onnx.converter import Context, converts, one_of
 from tensmith.graph import Value, sampling
 from tensmith.topi.conv import filter_rows, fold
@@ -119,7 +120,7 @@ def causal_convolution(
     y = c(filter_rows, whole, weights, dilation=dilation)
     y = y if bias is None else c(topi.add, y, c.per_channel(bias, y))
     if one_of(activation, "CausalConvWithState with activation", "none", "silu", "swish") != "none":
-        y = c(topi.multiply, y, c(topi.sigmoid, y))
+        y = activate(c, y, "swish")
     return [y, c.slice(whole, 2, x.shape[2], history)]
 
 
