@@ -79,3 +79,12 @@ def test_the_key_covers_installed_packages_and_not_a_folder_that_shares_their_na
     assert entries_after_a_compile() == 1
     (plugin / "rules.py").write_text("width = 2")
     assert entries_after_a_compile() == 2
+
+
+def test_a_cache_that_is_trimmed_now_and_then_stays_near_its_limit(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_BYTES", 200_000)
+    for key in range(500):
+        objects = ObjectCache("")
+        objects.get(str(key), lambda: bytes(1000))
+        objects.trim()
+    assert 150 < len(list(folder.iterdir())) < 280

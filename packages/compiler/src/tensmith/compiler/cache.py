@@ -15,6 +15,8 @@ import tensmith
 from tensmith import runtime
 
 MOST_BYTES = 256 << 20
+_TRIMS = 64
+"""On average, while `MOST_BYTES` are written."""
 _DIGEST_BYTES = 16
 
 
@@ -44,7 +46,7 @@ class ObjectCache:
             os.environ.get("TENSMITH_CACHE_DIR") or platformdirs.user_cache_path("tensmith")
         )
         self._context = _compiler_digest() + context.encode()
-        self._grown = False
+        self._trim_is_due = False
 
     def get(self, key: str, make: Callable[[], bytes]) -> bytes:
         name = xxhash.xxh3_128_digest(self._context + key.encode())
@@ -60,12 +62,13 @@ class ObjectCache:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with runtime.atomic_write(path, durable=False) as file:
                 file.write(xxhash.xxh3_128_digest(name + code) + code)
-            self._grown = True
+            # Listing a full cache takes longer than a small compile, so chance picks when to.
+            self._trim_is_due |= int.from_bytes(name) % (MOST_BYTES // _TRIMS + 1) < len(code)
         return code
 
     def trim(self) -> None:
         """Removes the entries that were used longest ago, until the rest fit in `MOST_BYTES`."""
-        if not self._grown:
+        if not self._trim_is_due:
             return
         with suppress(OSError):
             entries = [(path.stat(), path) for path in self.folder.glob("*.tso")]
