@@ -1,0 +1,1 @@
+"""Seeded random ONNX graphs, compared with ONNX Runtime and onnx.reference."""
