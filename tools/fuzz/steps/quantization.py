@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fuzz.generator import Generator
+from fuzz.oracles import REFERENCE
 from fuzz.steps import step
 from fuzz.steps.images import window
 from fuzz.tensors import Size, Tensor, need, static
@@ -59,5 +60,7 @@ def product(g: Generator, op: str, x: Tensor) -> Tensor:
     x_zero, w_zero, y_zero = (g.weights([], y.dtype) for y in (x, w, x))
     if "Integer" in op:
         return g.node(op, x, w, g.maybe(x_zero), g.maybe(w_zero), **attributes)
+    # It adds the zero point before it rounds to even, so an odd one turns ties the other way.
+    g.distrust(REFERENCE, op == "QLinearConv" and any(zero % 2 for zero in y_zero.values))
     inputs = x, _scale(g), x_zero, w, _scale(g), w_zero, _scale(g), y_zero, bias
     return g.node(op, *inputs, **attributes)
