@@ -1,38 +1,25 @@
-"""The onnx package's own cases. Each is right at its tolerances, or refused as unsupported."""
-
-import re
-import warnings
+"""The onnx package's own cases. Each is right at its tolerances, or is on the list of excuses."""
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 from onnx import numpy_helper
-from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+from onnx.reference import ReferenceEvaluator
 
-from tensmith import compiler, ir
-from tensmith.frontends.onnx import CONVERTERS
+import conformance
+from conformance import page
+from tensmith import ir, onnx_backend
 
-SHARDS = 8
-
-# ONNX Runtime does not give what these expect either, so they are compared with it instead. The
-# first counts the overhang of a window, unlike PyTorch and its own siblings. The second wants
-# log(1 + 1e-8) not to be 0, even where the model spells out the sum and the logarithm.
-DISPUTED = re.compile(
-    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-    "|logsoftmax_small_log_probability"
-)
+SHARDS = 32
+EXCUSES = conformance.excuse_by_case()
 
 
-@pytest.fixture(scope="module")
-def cases():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return sorted(load_model_tests(kind="node"), key=lambda case: case.name)
-
-
-def arrays(values):
-    return [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in values]
+def arrays(value):
+    if isinstance(value, list | tuple):
+        return [*map(arrays, value)]
+    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
 def is_shape_like(name, x):
@@ -43,10 +30,11 @@ def is_shape_like(name, x):
 
 def variants(case):
     """The model as it is, and with its axes, shapes and scalars constant, as in real models."""
-    names = [x.name for x in case.model.graph.input]
-    feed = dict(zip(names, arrays(case.data_sets[0][0]), strict=False))
+    [(inputs, _)] = case.data_sets
+    feed = dict(zip((x.name for x in case.model.graph.input), arrays(inputs), strict=True))
     yield case.model, feed
-    if fixed := {name: x for name, x in feed.items() if is_shape_like(name, x)}:
+    tensors = {x.name for x in case.model.graph.input if x.type.HasField("tensor_type")}
+    if fixed := {name: x for name, x in feed.items() if name in tensors and is_shape_like(name, x)}:
         model = onnx.ModelProto.FromString(case.model.SerializeToString())
         model.graph.initializer.extend(
             numpy_helper.from_array(np.asarray(x), name) for name, x in fixed.items()
@@ -54,38 +42,59 @@ def variants(case):
         yield model, {name: x for name, x in feed.items() if name not in fixed}
 
 
-def expectation(case, model, feed):
-    if DISPUTED.search(case.name):
+def assert_similar(expected, actual, case):
+    """The suite's own comparison, which cannot take None, or a scalar in a sequence, by itself."""
+    if isinstance(expected, list):
+        for pair in zip(expected, actual, strict=True):
+            assert_similar(*pair, case)
+    elif expected is None:
+        assert actual is None
+    else:
+        Runner.assert_similar_outputs([np.asarray(expected)], [actual], case.rtol, case.atol)
+
+
+def second_opinion(oracle, model, feed):
+    if oracle == "onnxruntime":
         return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
-    return arrays(case.data_sets[0][1])
+    wide = {name: x.astype(np.float64) if x.dtype.kind == "f" else x for name, x in feed.items()}
+    return [x.astype(np.float32) for x in ReferenceEvaluator(model).run(None, wide)]
+
+
+def check(case, model, feed):
+    expected, excuse = arrays(case.data_sets[0][1]), EXCUSES.get(case.name)
+    if excuse and excuse.kind == "refused":
+        with pytest.raises(ir.UnsupportedError, match=excuse.message):
+            onnx_backend.prepare(model)
+        return
+    actual = onnx_backend.prepare(model, threads=1).run(feed)
+    if not excuse:
+        assert_similar(expected, actual, case)
+    elif excuse.kind == "random":
+        assert [(x.shape, x.dtype) for x in actual] == [(x.shape, x.dtype) for x in expected]
+    else:
+        other = second_opinion(excuse.oracle, model, feed)
+        assert_similar(other, actual, case)
+        with pytest.raises(AssertionError):
+            assert_similar(expected, other, case)
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_a_case_is_right_or_refused(cases, shard):
-    compiled = 0
-    for case in cases[shard::SHARDS]:
+def test_a_case_is_right_or_excused(shard):
+    failures = []
+    for case in conformance.cases()[shard::SHARDS]:
         for model, feed in variants(case):
             try:
-                native = compiler.compile(model, threads=1)
-            except ir.UnsupportedError:
-                continue
-            compiled += 1
-            for pair in zip(native.run(feed), expectation(case, model, feed), strict=True):
-                np.testing.assert_allclose(
-                    *pair, case.rtol, case.atol, err_msg=case.name, strict=True
-                )
-    assert compiled >= 100
+                check(case, model, feed)
+            except (Exception, pytest.fail.Exception) as error:
+                failures.append(f"{case.name}, given {list(feed)}: {error!r}")
+    assert not failures, "\n".join(failures)
 
 
-def test_every_converter_takes_some_case(cases):
-    """So none passes the test above by refusing everything."""
-    unseen = set(CONVERTERS)
-    for case in cases:
-        used = {node.op_type for node in case.model.graph.node}
-        for model, _ in variants(case) if used & unseen else ():
-            try:
-                compiler.inspect(model, "imported")
-            except ir.UnsupportedError:
-                continue
-            unseen -= used
-    assert not unseen
+def test_the_excuses_name_cases_and_are_few():
+    names = {case.name for case in conformance.cases()}
+    assert EXCUSES.keys() <= names
+    assert len(EXCUSES) < 0.05 * len(names)
+
+
+def test_the_manual_shows_the_present_coverage():
+    assert page.PATH.read_text() == page.text(), "run `python -m conformance.page` in tools/"
