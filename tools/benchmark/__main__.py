@@ -8,6 +8,8 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option, Typer
 
 from benchmark import contests, exports, zoo
+from benchmark.ceiling import against_the_ceiling
+from benchmark.chart import draw
 from benchmark.contests import Settings
 from benchmark.operators import against_onnx_runtime
 from benchmark.report import Report
@@ -41,10 +43,13 @@ def race(
     peers_only: Annotated[bool, Option("--peers-only", help="Leave Tensmith out.")] = False,
     json: Json = None,
     markdown: Markdown = None,
+    chart: Annotated[Path | None, Option(help="Also draw the speeds here, as SVG or PNG.")] = None,
 ) -> None:
     """Race ONNX Runtime and OpenVINO, by default on the nine models."""
     chosen, settings = zoo.select(names or ["nine"]), Settings(threads, target, precision)
     report = contests.against_peers(chosen, settings, rounds, peers_only=peers_only)
+    if chart:
+        draw(report.tables[0], chart)
     _publish(report, json, markdown)
 
 
@@ -71,6 +76,19 @@ def symbolic(
 ) -> None:
     """Time one symbolic build of MiniLM against its static builds."""
     _publish(contests.symbolic_against_static(Settings(threads, target), rounds), json, markdown)
+
+
+@app.command()
+def ceiling(
+    names: Names = None,
+    threads: Threads = 2,
+    target: Target = "native",
+    json: Json = None,
+    markdown: Markdown = None,
+) -> None:
+    """Measure a target's peak rate, and the share of it that models reach, by default the nine."""
+    chosen = zoo.select(names or ["nine"])
+    _publish(against_the_ceiling(chosen, Settings(threads, target)), json, markdown)
 
 
 @app.command()

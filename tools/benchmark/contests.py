@@ -55,7 +55,7 @@ def against_peers(
             row = latency.rows[name] = {engine: 1e3 * r.latency for engine, r in results.items()}
             reference = results["onnxruntime"].outputs
             if not peers_only:
-                error = _check(results["tensmith"].outputs, reference, settings)
+                error = check(results["tensmith"].outputs, reference, settings)
                 speedup = min(row[peer] for peer in peers) / row["tensmith"]
                 row |= {"speedup": speedup, "cold compile (s)": seconds, "error": error}
             row["openvino's error"] = relative_error(results["openvino"].outputs, reference)
@@ -77,7 +77,7 @@ def against_torch_compile(names: Sequence[str], settings: Settings) -> Report:
                 "tensmith": ours,
                 "torch.compile": theirs,
                 "speedup": theirs / ours,
-                "error": _check(outputs, reference, settings),
+                "error": check(outputs, reference, settings),
             }
     return report
 
@@ -101,7 +101,7 @@ def symbolic_against_static(settings: Settings, rounds: int) -> Report:
                 row["symbolic / static"] = row["symbolic"] / row["static"]
                 for build in ("symbolic", "static"):
                     outputs, reference = results[build].outputs, results["onnxruntime"].outputs
-                    row[f"{build} error"] = _check(outputs, reference, settings)
+                    row[f"{build} error"] = check(outputs, reference, settings)
     return report
 
 
@@ -117,7 +117,7 @@ def _build(
     return Tensmith(path, settings.threads), seconds
 
 
-def _check(outputs: Outputs, reference: Outputs, settings: Settings) -> float:
+def check(outputs: Outputs, reference: Outputs, settings: Settings) -> float:
     error = relative_error(outputs, reference)
     if error > TOLERANCES[settings.precision]:
         raise ValueError(f"wrong outputs, with a relative L2 error of {error:.1e}")

@@ -64,9 +64,9 @@ def text() -> str:
         "# ONNX coverage",
         _paragraph(
             f"Of the {total.total():,} node cases of onnx {onnx.__version__}, {total['right']:,} "
-            f"({total['right'] / total.total():.1%}) are right at the suite's own tolerances, both as "
-            "they are and with their shape arguments made constant. The tests hold every case to what "
-            "this page says, and `python -m conformance.page` in `tools/` writes it."
+            f"({total['right'] / total.total():.1%}) are right at the suite's own tolerances, both "
+            "as they are and with their shape arguments made constant. The tests hold every case "
+            "to what this page says, and `python -m conformance.page` in `tools/` writes it."
         ),
     ]
     for kind, heading in _HEADINGS.items():
