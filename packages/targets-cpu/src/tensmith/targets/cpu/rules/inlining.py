@@ -36,7 +36,7 @@ def _is_worth_inlining(schedule: Schedule, stage: Stage) -> bool:
     streams = [load for load in loads if ir.estimate(load.buffer.type.size) >= size]
     is_epilogue = any(x.combiner and x.buffer is y.buffer for x in schedule.stages for y in streams)
     is_cheap = len(streams) == 1 and operations(stage.value) <= 3 and not is_epilogue
-    return evaluations <= size * (2 if is_cheap and not any(map(Contraction.find, readers)) else 1)
+    return evaluations <= size * (3 if is_cheap and not any(map(Contraction.find, readers)) else 1)
 
 
 def _is_padding(stage: Stage) -> bool:

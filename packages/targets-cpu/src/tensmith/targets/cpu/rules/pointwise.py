@@ -16,6 +16,7 @@ from tensmith.targets.cpu.rules.structure import (
     is_weight,
     lanes,
     operations,
+    prefetch_next_part,
     real,
     reduces_along_memory,
     selectors,
@@ -36,6 +37,7 @@ def schedule_elementwise(stage: Stage, target: ir.Target, *, whole_rows: bool) -
     loops = [var for var in real(stage.axes) if var not in picked]
     if not loops:
         return []
+    part = trips(loops)
     cycles = operations(stage.value) // 2 + 1
     if operations(stage.value) > LONG_CHAIN and not picked and trips(loops[-1:]) >= 4 * width:
         width *= 2  # two chains at a time keep the arithmetic units fed
@@ -57,8 +59,12 @@ def schedule_elementwise(stage: Stage, target: ir.Target, *, whole_rows: bool) -
         rows[-1], together = stage.split(
             rows[-1], dividing[0] if dividing else balanced(size, most)
         )
-        return share_out(stage, rows, cycles * CHAINS * trips([together, vectors]), target)
-    return share_out(stage, [*rows, vectors], cycles + trips(picked), target)[:-1]
+        hosts = share_out(stage, rows, cycles * CHAINS * trips([together, vectors]), target)
+    else:
+        hosts = share_out(stage, [*rows, vectors], cycles + trips(picked), target)[:-1]
+    if not picked:
+        prefetch_next_part(stage, part, vectors, lane)
+    return hosts
 
 
 def _transposed_axis(stage: Stage, rows: list[Var], column: Var, target: ir.Target) -> list[Var]:

@@ -11,6 +11,7 @@ from tensmith.targets.cpu.rules.structure import (
     fuse_contiguous,
     lanes,
     operations,
+    prefetch_next_part,
     real,
     reduces_along_memory,
     step,
@@ -72,7 +73,10 @@ def schedule_rows(stage: Stage, target: ir.Target) -> list[Var]:
     cycles = trips(stage.reduce_axes) * operations(stage.term) // width + 20
     tap = fuse_contiguous(stage, real(stage.reduce_axes))[-1]
     chains = CHAINS if trips([tap]) >= 2 * CHAINS * width else 1
-    stage.vectorize(stage.split(tap, width * chains)[1])
+    part = trips(stage.loops)
+    vectors, lane = stage.split(tap, width * chains)
+    stage.vectorize(lane)
+    prefetch_next_part(stage, part, vectors, lane)
     return share_out(stage, rows, cycles, target)
 
 

@@ -111,6 +111,24 @@ def fuse_contiguous(stage: Stage, loops: list[Var]) -> list[Var]:
     return loops
 
 
+def prefetch_next_part(stage: Stage, part: int, loop: Var, lane: Var) -> None:
+    """Has a long formula fetch what the next `part` elements need, while its arithmetic runs.
+
+    The other passes over a few rows wait for memory, and have nothing to do meanwhile.
+    """
+    if stage.parent is None or max(operations(stage.value), operations(stage.term)) <= LONG_CHAIN:
+        return
+    for load in stage.loads():
+        if (
+            load.buffer.scope == "global"
+            and step(load, lane) == 1
+            and not tir.buffers(load.position)
+        ):
+            for offset in range(0, int(lane.hi) + 1, CACHE_LINE // load.dtype.bytes):
+                ahead = ir.substitute(load.position, {lane: offset}) + part
+                stage.prefetch(load.buffer, [*[0] * (load.buffer.ndim - 1), ahead], loop)
+
+
 def hoist_unit_loops(stage: Stage) -> None:
     """Moves loops of one iteration out of the way, so that the others are adjacent."""
     stage.reorder(*sorted(stage.loops, key=lambda var: (var in stage.reducing, var.hi > 0)))

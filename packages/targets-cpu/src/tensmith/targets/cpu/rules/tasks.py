@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tensmith import ir, tir
 from tensmith.ir import Var
 from tensmith.targets.cpu.rules.structure import balanced, trips
@@ -28,7 +30,10 @@ def share_out(stage: Stage, loops: list[Var], cycles: int, target: ir.Target) ->
     at = len(loops) - 1
     while at and isinstance(size := tir.extent(loops[at]), int) and size * cycles <= wanted:
         at, cycles = at - 1, size * cycles
-    outer, inner = stage.split(loops[at], balanced(tir.extent(loops[at]), wanted // cycles))
+    size, length = tir.extent(loops[at]), max(wanted // cycles, 1)
+    if isinstance(size, int) and trips(loops[:at]) == 1:  # with few tasks, each core gets as many
+        length = math.ceil(size / (math.ceil(size / length / target.cores) * target.cores))
+    outer, inner = stage.split(loops[at], balanced(size, length))
     task = stage.fuse(*loops[:at], outer)
     stage.parallel(task)
     return [task, inner, *loops[at + 1 :]]
