@@ -112,7 +112,7 @@ def pack(schedule: Schedule, stage: Stage, roles: Contraction, tiling: Tiling) -
 
     Returns the stage that does so, if it is needed at run time.
     """
-    axes, constant = stage.axes, _is_constant(roles.vector)
+    axes = stage.axes
     if not _is_worth_packing(roles.vector, [axes[at] for at in roles.rows]):
         return None
     batch, column = [axes[at] for at in roles.batch], axes[roles.column]
@@ -122,7 +122,7 @@ def pack(schedule: Schedule, stage: Stage, roles: Contraction, tiling: Tiling) -
         group, column = layout.split(column, roles.group)
         groups.append(group)
     panel, column = layout.split(column, tiling.columns)
-    outer = [*groups, panel, *batch] if constant else [*batch, *groups, panel]
+    outer = [*groups, panel, *batch] if tiling.stacked else [*batch, *groups, panel]
     layout.reorder(*outer, *stage.reduce_axes, column)
     panels = schedule.cache_read(stage, roles.vector, layout)
     if schedule.can_precompute(panels):

@@ -56,6 +56,8 @@ class Tiling:
     """Whether a task takes each strip of rows across all panels, and not each panel down all."""
     whole_matrices: bool
     """Whether one task takes all the row blocks of a matrix, and so can pack it for itself."""
+    stacked: bool
+    """Whether one task takes the same panels of all the matrices."""
     parallel: bool
     prefetch: bool
 
@@ -159,6 +161,7 @@ def choose_tiling(problem: Problem, target: Target, *, fed: bool, stacked: int =
         depth_block=depth_block,
         strips_outside=whole_rows and resident and problem.constant,
         whole_matrices=whole_rows and not problem.constant and matrices >= 3 * target.cores,
+        stacked=stacked > 1,
         parallel=not is_static or matrices * strips * panels * tile_cycles >= 2 * TASK_CYCLES,
         prefetch=not resident,
     )
