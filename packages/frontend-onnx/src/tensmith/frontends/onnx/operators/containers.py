@@ -50,7 +50,8 @@ def split(
     c: Context, x: Value, sizes: Value | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> Tensors:
     axis = topi.resolve_axis(axis, x.ndim)
-    if sizes is None:
+    # ONNX ignores `keepdims` beside sizes. PyTorch writes both for `unbind`, as runtimes allow.
+    if sizes is None or (sizes.ndim == 0 and sizes.data is not None and sizes.data == 1):
         return sequences.split(c.builder, x, axis, 1, squeeze=not keepdims)
     c.require(sizes.ndim <= 1, f"its sizes cannot be {sizes.type}")
     return sequences.split(
