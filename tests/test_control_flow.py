@@ -236,6 +236,12 @@ class TestSequences:
             with pytest.raises(runtime.InputError, match="position must lie within"):
                 model(given, x, i, j)
 
+    def test_unbind_as_pytorch_writes_it(self):
+        model = compiled(
+            "(float[n,2] x) => (y) <int64 one = {1}> { y = SplitToSequence<keepdims = 0>(x, one) }"
+        )
+        assert_same(model(ramp(3, 2)), list(ramp(3, 2)))
+
     def test_splitting_by_sizes_that_come_from_data(self):
         model = compiled("(float[n,2] x, int64[m] sizes) => (y) { y = SplitToSequence(x, sizes) }")
         assert_same(model(ramp(4, 2), [1, 0, 3]), np.split(ramp(4, 2), [1, 1]))

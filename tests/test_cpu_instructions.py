@@ -79,6 +79,14 @@ def test_weights_are_laid_out_to_load_as_vectors(weights, groups, constant, targ
     assert count(ONE_LANE, loop) == 0
 
 
+@pytest.mark.parametrize("target", PRODUCTS)
+def test_a_transpose_moves_whole_vectors(target):
+    b = graph.Builder()
+    model = b.finish({"y": b.apply(topi.transpose, b.input("x", (256, 320)), axes=(1, 0))})
+    lines = compiler.inspect(model, "assembly", target=on_linux(target)).splitlines()
+    assert count(r"unpck|shuf|perm|trn[12]|zip[12]", lines) > count(ONE_LANE, lines) == 0
+
+
 @pytest.mark.parametrize(
     ("target", "machine"), [("x86-64-v2", 62), ("x86-64-v4", 62), ("aarch64", 183)]
 )

@@ -237,7 +237,44 @@ def gathers(f):
     return f(topi.take_along_axis, rows, f.input("n", "m", dtype="int32"), axis=1)
 
 
+def long_columns(f):
+    return f(topi.reduce_sum, f.input(2, 1031, 70), axes=(1,))
+
+
+def columns_of_symbolic_length(f):
+    return f(topi.reduce_max, f.input("n", "m", 130), axes=(0, 1))
+
+
+def one_long_reduction(f):
+    return f(topi.reduce_min, f.input(3, 30011))
+
+
+def depthwise_between_transposes(f):
+    x = f(topi.transpose, f.input(2, 5, "m", 27), axes=(0, 2, 3, 1))
+    y = f(topi.convolution, x, f.constant(5, 1, 3, 3), window=window(3, 3, stride=2), groups=5)
+    return f(topi.transpose, f(topi.relu, y), axes=(0, 3, 1, 2))
+
+
+def square_plus_its_transpose(f):
+    x = f.input(37, 37)
+    return f(topi.add, x, f(topi.transpose, x, axes=(1, 0)))
+
+
+def running_totals(f):
+    return f(topi.cumulative_sum, f(topi.cumulative_sum, f.input("n", 3, 7, 90), axis=1), axis=3)
+
+
+def long_log_softmax(f):
+    return f(topi.log_softmax, f.input("n", 1001))
+
+
 ON_ANY_NUMBERS = [
+    long_columns,
+    columns_of_symbolic_length,
+    one_long_reduction,
+    depthwise_between_transposes,
+    square_plus_its_transpose,
+    running_totals,
     fewer_columns_than_a_vector,
     blocked_in_depth,
     no_depth,
@@ -260,6 +297,7 @@ ON_ANY_NUMBERS = [
     gathers,
 ]
 ON_FLOATS = [
+    long_log_softmax,
     dense_with_an_epilogue,
     attention,
     winograd_with_a_residual,

@@ -9,7 +9,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/models.md", "docs/kernels.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/models.md", "docs/onnx.md", "docs/kernels.md"])
 def test_examples_run(page, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks

@@ -177,6 +177,9 @@ def random_schedule(rng, function):
                 schedule.inline(stage)
             elif rng.random() < 0.2:
                 cache_a_read(rng, schedule, stage)
+            elif stage.reduce_axes and rng.random() < 0.5:
+                place = rng.randint(0, len(stage.axes))
+                schedule.factor(stage, rng.choice(stage.reduce_axes), rng.randint(1, 5), place)
     for stage in reversed(schedule.stages):
         readers = schedule.consumers(stage)
         if readers and rng.random() < 0.7:

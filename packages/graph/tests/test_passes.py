@@ -11,6 +11,7 @@ from tensmith.graph.passes import (
     push_slices,
     simplify,
     sink_transposes,
+    ungroup_norms,
 )
 
 n = ir.Symbol("n")
@@ -63,6 +64,34 @@ class TestSimplify:
     def test_a_constant_that_repeats_shrinks(self, b, context, shape, rows, kept):
         y = b.apply(topi.add, b.input("x", shape), b.constant(rows, "float32"))
         assert simplify(b.finish({"y": y}), context).results[0].inputs[1].shape == kept
+
+
+class TestUngroupNorms:
+    def norm(self, b, grouped, axes, back=(2, 6, 3, 5), scale=2.0):
+        y = b.apply(topi.reshape, b.input("x", (2, 6, 3, 5)), shape=grouped)
+        y = b.apply(topi.standardize, y, axes=axes, epsilon=0.5)
+        y = b.apply(topi.multiply, y, b.constant(scale, "float32"))
+        return b.apply(topi.reshape, y, shape=back)
+
+    @pytest.mark.parametrize(
+        ("grouped", "axes"), [((2, 3, 30), (-1,)), ((2, 2, 3, 3, 5), (2, 3, 4)), ((2, 6, 15), (2,))]
+    )
+    def test_groups_of_whole_channels(self, b, after, grouped, axes):
+        assert "standardize" not in after(ungroup_norms, self.norm(b, grouped, axes))
+
+    @pytest.mark.parametrize(
+        "options",
+        [
+            {"grouped": (2, 5, 18), "axes": (2,)},
+            {"grouped": (4, 3, 15), "axes": (2,)},
+            {"grouped": (2, 3, 30), "axes": (1, 2)},
+            {"grouped": (2, 3, 2, 15), "axes": (3,)},
+            {"grouped": (2, 3, 30), "axes": (2,), "back": (2, 6, 5, 3)},
+            {"grouped": (2, 3, 30), "axes": (2,), "scale": [[1], [2], [3]]},
+        ],
+    )
+    def test_near_misses(self, b, after, options):
+        assert "standardize" in after(ungroup_norms, self.norm(b, **options))
 
 
 class TestSinkTransposes:

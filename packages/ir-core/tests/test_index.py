@@ -118,6 +118,8 @@ def test_substituting_an_expression_is_composition():
         ((i * 4 + j) // 8, i // 2),
         (x // 3 // 5, x // 15),
         (x % 12 % 4, x % 4),
+        ((x % 7 * 32 + j) % 112, (x * 32 + j) % 112),
+        (x % 24 // 4 * 4 + x % 4, x % 24),
         (x // 7 * 7 + x % 7, x),
         (x // n * n + x % n, x),
         ((row * m + column) // m, row),

@@ -178,6 +178,7 @@ ILLEGAL = {
     "not a positive integer": lambda t: t.C.split(t.i, 0),
     "its loops are now io, ii, j, k": lambda t: (t.C.split(t.i, 2), t.C.unroll(t.i)),
     "it is already unrolled": lambda t: (t.C.unroll(t.i), t.C.split(t.i, 2)),
+    "it needs a reduced loop": lambda t: t.s.factor(t.C, t.i, 2, 0),
     "no loops were given": lambda t: t.C.fuse(),
     "not adjacent": lambda t: t.C.fuse(t.j, t.i),
     "some are reduced over and some are not": lambda t: t.C.fuse(t.j, t.k),

@@ -11,6 +11,8 @@ from tensmith.topi.shapes import broadcast_read, resolve_axes, resolve_axis
 
 Axes = tuple[int, ...] | None
 
+_EPSILON = 1e-5
+
 
 def _reduction(op: ir.Op, name: str) -> e.Operator:
     def operator(x: Tensor, *, axes: Axes = None, keepdims: bool = False) -> Tensor:
@@ -90,9 +92,13 @@ def log_sum_exp(x: Tensor, *, axes: Axes = None, keepdims: bool = False) -> Tens
     return e.add(total, reshape(peak, shape=total.shape))
 
 
-def standardize(x: Tensor, *, axes: Axes = (-1,), epsilon: float = 1e-5) -> Tensor:
+@e.elementwise
+def inverse_deviation(variance: Expr, *, epsilon: float = _EPSILON) -> Expr:
+    return 1 / te.sqrt(variance + epsilon)
+
+
+def standardize(x: Tensor, *, axes: Axes = (-1,), epsilon: float = _EPSILON) -> Tensor:
     """`x` with zero mean and unit variance over `axes`: the core of layer and group norm."""
     centred = e.subtract(x, reduce_mean(x, axes=axes, keepdims=True))
     variance = reduce_mean(e.multiply(centred, centred), axes=axes, keepdims=True)
-    scale = e.elementwise(lambda v: 1 / te.sqrt(v + epsilon), "inverse_deviation")(variance)
-    return e.multiply(centred, scale)
+    return e.multiply(centred, inverse_deviation(variance, epsilon=epsilon))

@@ -4,6 +4,7 @@ from tensmith import ir
 from tensmith.graph.core import Graph
 from tensmith.graph.passes.algorithms import choose_algorithms
 from tensmith.graph.passes.demand import push_slices
+from tensmith.graph.passes.groups import ungroup_norms
 from tensmith.graph.passes.layout import sink_transposes
 from tensmith.graph.passes.operands import narrow_operands
 from tensmith.graph.passes.scales import fold_scales
@@ -12,6 +13,7 @@ from tensmith.graph.passes.simplify import simplify
 
 PIPELINE = (
     simplify,
+    ungroup_norms,
     sink_transposes,
     fold_scales,
     push_slices,

@@ -22,6 +22,7 @@ from tensmith.targets.cpu.rules.transformed import periods, schedule_transformed
 from tensmith.tir import Schedule, Stage
 
 _MOST_RECOMPUTATION = 1.7
+_MOST_WORK_OF_A_GUEST = 256
 _CONFLICTING_STRIDE = 2048
 _FEWEST_UNFITTED_STRIPS = 4  # in a block of rows that was not cut with register tiles in mind
 
@@ -83,10 +84,9 @@ class _Scheduler:
             if assembly:
                 self.assemblies[assembly[0]] = assembly[1], tiling
             self.panels.add(pack(self.schedule, stage, roles, tiling))
-        elif partial := reduction.factor(self.schedule, stage, self.target):
-            self.partials.add(partial)
         else:
             pointwise.pack_weights(self.schedule, stage)
+            self.partials.add(reduction.factor(self.schedule, stage, self.target))
 
     def _place(self, stage: Stage) -> None:
         """Computes a stage as deep in its readers' loops as it can go without repeating work."""
@@ -111,7 +111,9 @@ class _Scheduler:
         if computed > _MOST_RECOMPUTATION * trips(stage.axes, LARGE):
             return False
         if stage not in self.contractions:
-            return True
+            # The tasks were cut for the work of their own stage, and may be few if that is little.
+            root = next((other for other, _ in owner.enclosing()), owner)
+            return trips(stage.loops, LARGE) <= _MOST_WORK_OF_A_GUEST * trips(root.loops, LARGE)
         roles, tiling = self.contractions[stage]
         rows = math.prod(ir.estimate(region[at].size) for at in roles.rows)
         columns = region[roles.column]

@@ -26,6 +26,7 @@ from tensmith.targets.cpu.rules.structure import (
 from tensmith.targets.cpu.rules.tasks import share_out
 from tensmith.tir import Stage
 
+_MOST_REPEATS = 64
 _SQUARE = 16
 _MOST_ROWS_IN_STEP = 8
 _MOST_UNROLLED_TAPS = 9
@@ -134,7 +135,9 @@ def pack_weights(schedule: tir.Schedule, stage: Stage) -> None:
             and tir.buffers(load) == [load.buffer]
             and step(load, along[-1]) not in (0, 1)
             and (is_static or load.buffer.scope != "constant")
-            and trips(loops) <= ir.estimate(load.buffer.type.size)
+            and trips(loops)
+            <= ir.estimate(load.buffer.type.size)
+            * (1 if load.buffer.scope == "constant" else _MOST_REPEATS)
         ):
             packed = schedule.cache_read(stage, load, tir.Layout(loops))
             if schedule.can_precompute(packed):

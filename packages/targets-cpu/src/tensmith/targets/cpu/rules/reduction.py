@@ -49,7 +49,7 @@ def factor(schedule: tir.Schedule, stage: Stage, target: ir.Target) -> Stage | N
     if not taps or not (by_columns or reduces_along_memory(stage)):
         return None
     width = min(trips(columns[-1:]), _WIDEST_RUN) if by_columns else 1
-    terms, tasks = trips(taps, LARGE) * width, trips(columns) // max(width, 1)
+    terms, tasks = trips(taps, LARGE) * width, trips(columns, 1) // max(width, 1)
     chain = trips(taps) // (1 if by_columns else CHAINS * lanes(stage, target))
     if terms < 4 * _PARTIAL_TERMS or (
         tasks >= TASKS_PER_CORE * target.cores // 2 and chain <= _LONGEST_CHAIN
