@@ -300,7 +300,7 @@ def pad(
     return c(topi.where, inside, padded(x, widths), c.reshape(value, ()))
 
 
-@converts("Gather")
+@converts("Gather", exact=True)
 def gather(c: Context, x: Value, indices: Value, *, axis: int = 0) -> Value:
     return c(topi.take, x, indices, axis=axis)
 
