@@ -247,7 +247,8 @@ class _Run(_Function):
         for written in (step.tensors[-1], step):
             if written in self._slots:
                 self._reserve(written, self.host.storage.sizes[written])
-        context = self._pool.astype(HANDLE), self._address(step), self.frame.address(Frame.FAILED)
+        pool = ir.select(step.is_brief, 0, self._pool)  # a schedule cannot know of symbolic sizes
+        context = pool.astype(HANDLE), self._address(step), self.frame.address(Frame.FAILED)
         arguments = *context, *map(self._address, call.tensors), *call.sizes
         # Data may ask for an empty tensor whose other axes would take for ever to go through.
         is_sized_late = not self.host.program.is_early(size := step.tensors[-1].type.size)

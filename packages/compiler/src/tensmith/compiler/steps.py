@@ -14,6 +14,10 @@ from tensmith.graph import Merge, Port, Value
 from tensmith.ir import Dim, Expr, Guard, Span, Symbol
 from tensmith.ir.pairs import Dot
 
+_FEWEST_SHARED_TERMS = 1 << 17
+_TERMS_PER_ELEMENT = 3
+"""Making and storing an element takes as long as adding this many terms to a sum."""
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Launch:
@@ -41,6 +45,20 @@ class Launch:
                 elif not known and not isinstance(block.value, tir.Load):
                     total += block.buffer.type.size
         return total
+
+    @property
+    def is_brief(self) -> Expr:
+        """Whether waking other threads would take longer than the work that it could spare."""
+        terms: Dim = 0
+        for block in tir.statements(self.function.body):
+            if not isinstance(block, tir.Block | tir.Seq | tir.Allocate):
+                return ir.FALSE  # loops that are written by hand cut their own tasks
+            if isinstance(block, tir.Block) and any(
+                x.scope != "constant" for x in tir.buffers(block.value)
+            ):
+                taps = [tir.extent(k) for x in ir.find(tir.Reduce, block.value) for k in x.axes]
+                terms += block.buffer.type.size * (_TERMS_PER_ELEMENT + ir.product(taps))
+        return ir.FALSE if isinstance(terms, int) else terms < _FEWEST_SHARED_TERMS
 
 
 @dataclass(frozen=True, slots=True, eq=False)

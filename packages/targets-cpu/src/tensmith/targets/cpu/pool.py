@@ -4,7 +4,7 @@ The caller of `tensmith_parallel_for` opens a job and works on it too. Each thre
 consecutive tasks, so from one kernel to the next it meets the same rows in its own cache. It takes
 them from the front, and when they are gone it takes other threads' from the back. The caller waits
 only for workers that have joined the job, so one that is asleep or descheduled delays nobody.
-Idle workers spin for about a millisecond, and then sleep.
+Idle workers spin for about a millisecond, and then sleep. A null pool has no workers.
 """
 
 from __future__ import annotations
@@ -63,7 +63,9 @@ def _drain() -> tir.Function:
 def _parallel_for() -> tir.Function:
     b, pool = tir.Builder(), _state()
     task, closure, count = Var("task", HANDLE), Var("closure", HANDLE), Var("count")
-    alone = b.variable("alone", (count < 2) | (pool[_THREADS] < 2))
+    alone = b.variable("alone", (count < 2) | ir.equal(pool.address().astype(INDEX), 0))
+    with b.when(~alone):
+        b.store(alone, pool[_THREADS] < 2)
     with b.when(~alone):  # if another caller has the workers, this one runs by itself
         b.store(alone, b.evaluate("atomic_swap", pool.address(_BUSY), 1) > 0)
     with b.when(alone):
