@@ -11,7 +11,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 
-import numpy as np
 import onnx
 
 from fuzz import oracles
@@ -38,8 +37,7 @@ class Verdict:
 
 def check(seed: int) -> Iterator[Verdict]:
     """What holds if the process goes no further, and then the last word."""
-    with np.errstate(all="ignore"):
-        case = generate(seed)
+    case = generate(seed)
     consulted = oracles.consult(case.oracles, case.model, case.feeds)
     answers = {name: runs for name, (_, runs) in consulted.items()}
     operators = tuple(node.op_type for node in case.model.graph.node)

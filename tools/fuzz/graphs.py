@@ -6,6 +6,7 @@ import importlib
 import pkgutil
 from dataclasses import dataclass
 
+import numpy as np
 import onnx
 
 from fuzz import steps
@@ -27,6 +28,7 @@ class Case:
     """Those that ran each of its nodes."""
 
 
+@np.errstate(all="ignore")
 def generate(seed: int) -> Case:
     g = Generator(seed)
     count = g.choice([2, 3, 3, 3, 4, 4, 5, 7])
