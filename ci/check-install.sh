@@ -7,7 +7,10 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 python3 -m venv "$scratch/venv"
 source "$scratch/venv/bin/activate"
+export PIP_CACHE_DIR="$scratch/pip"
 pip install --quiet "$@"
+# A wheel that pip kept would be installed again after the source has changed.
+test -z "$(pip cache list --format=abspath 'tensmith*')"
 
 cp -r "$(dirname "$0")/../examples" "$scratch"
 cd "$scratch"
