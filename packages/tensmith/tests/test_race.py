@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -14,6 +17,11 @@ def test_each_engine_gets_every_round(tmp_path):
     for result in results.values():
         assert len(result.rounds) == 2
         assert result.outputs[0].tolist() == [[14, 0]]
+
+
+def test_a_peer_is_not_charged_for_the_memory_of_tensmith():
+    code = "import sys, tensmith.cli.race; print('llvmlite' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
 def test_an_engine_that_fails_is_named(tmp_path):

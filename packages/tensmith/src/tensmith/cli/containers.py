@@ -6,16 +6,20 @@ The elements of a sequence `s` are `s.0`, `s.1` and so on. An absent optional ha
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensmith.cli.errors import CommandError
-from tensmith.runtime import ContainerSpec, TensorSpec
+
+if TYPE_CHECKING:
+    from tensmith.runtime import TensorSpec
 
 
 def gathered(specs: Sequence[TensorSpec], arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
     """`arrays`, with a list for each sequence among `specs`, and None for each absent optional."""
+    from tensmith.runtime import ContainerSpec  # not above, or a peer's process would load LLVM
+
     values: dict[str, Any] = dict(arrays)
     for spec in specs:
         if isinstance(spec, ContainerSpec) and spec.is_sequence and spec.name in values:
