@@ -18,6 +18,7 @@ PRODUCTS = {
 SPILL = r"mm\d.*\(%rsp|\(%rsp.*mm\d|\b[qds]\d+, .*\[sp"
 ONE_LANE = r"gather|insertps|pinsr|(mul|add|fmadd\d+)ss|\bld1\s.*\}\[|\bfmadd\s"
 WINDOW = topi.Window((3, 3), (1, 1), (2, 2), ((0, 0), (0, 0)))
+POINT = topi.Window((1, 1), (1, 1), (1, 1), ((0, 0), (0, 0)))
 
 
 def layer(operator, shape, weight_shape, *, constant=True, **attributes):
@@ -58,8 +59,9 @@ def busiest_loop(model, target):
         layer(topi.matmul, (128, 768), (768, 768)),
         layer(topi.matmul, (4, 96, 64), (4, 64, 192), constant=False),
         layer(topi.convolution, (1, 28, 28, 64), (192, 64, 3, 3), window=WINDOW),
+        layer(topi.convolution, (1, 14, 14, 96), (576, 96, 1, 1), window=POINT),
     ],
-    ids=["dense", "batched", "convolution"],
+    ids=["dense", "batched", "convolution", "pointwise"],
 )
 def test_a_contraction_keeps_its_tile_in_registers(model, target):
     loop, (product, enough) = busiest_loop(model, target), PRODUCTS[target]

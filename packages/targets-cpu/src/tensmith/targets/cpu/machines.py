@@ -35,8 +35,10 @@ def _preset(
     host = llvm.get_process_triple().replace("arm64", "aarch64")
     triple = host if host.startswith(architecture) else f"{architecture}-unknown-linux-gnu"
     dots = {"int16": "sse2", "bfloat16": _BFLOAT16_DOTS}
+    # Tuning for a generic CPU, LLVM spills a sum from a tile that fills all of AVX2's registers.
+    cpu = name if name == "x86-64-v3" else "generic"
     return dataclasses.replace(
-        Target(name, "cpu", triple, "generic", features, vector_bytes, vector_registers),
+        Target(name, "cpu", triple, cpu, features, vector_bytes, vector_registers),
         dot_types=tuple(dtype for dtype, feature in dots.items() if feature in features),
         load_types=("float16",) if "f16c" in features else (),
         l2_bytes=(1 << 20) if vector_bytes == 64 else (512 << 10),
@@ -71,10 +73,10 @@ def native() -> Target:
     ]
     if not usable:
         raise ir.UnsupportedError(f"{architecture} CPUs are not supported; x86-64 and AArch64 are")
-    best = usable[-1]
+    best, cpu = usable[-1], llvm.get_host_cpu_name()
     return dataclasses.replace(
         best,
-        cpu=llvm.get_host_cpu_name(),
+        cpu=best.cpu if cpu == "generic" else cpu,
         cores=os.cpu_count() or 1,
         l1_bytes=_cache_bytes(1) or best.l1_bytes,
         l2_bytes=_cache_bytes(2) or best.l2_bytes,
