@@ -9,14 +9,23 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, get_type_hints
 
 import onnx
 from tensmith import ir
 from tensmith.frontends.onnx.context import Context, numbers, one_of
 from tensmith.graph import Builder, Operand
 
-__all__ = ["CONVERTERS", "Context", "Converter", "Subgraph", "converts", "numbers", "one_of"]
+__all__ = [
+    "CONVERTERS",
+    "Context",
+    "Converter",
+    "Subgraph",
+    "attributes_of",
+    "converts",
+    "numbers",
+    "one_of",
+]
 
 Results = Operand | Sequence[Operand | None]
 _F = TypeVar("_F", bound=Callable[..., Results])
@@ -70,3 +79,18 @@ def converts(*operators: str, exact: bool = False) -> Callable[[_F], _F]:
         return function
 
     return register
+
+
+def attributes_of(other: Callable[..., Results]) -> Callable[[_F], _F]:
+    """Declares that a converter's `**` parameter stands for the attributes of `other`, no more."""
+    formals, hints = inspect.signature(other).parameters.values(), get_type_hints(other)
+    attributes = [formal for formal in formals if formal.kind is formal.KEYWORD_ONLY]
+
+    def declare(function: _F) -> _F:
+        *own, rest = inspect.signature(function).parameters.values()
+        del function.__annotations__[rest.name]
+        function.__annotations__.update({formal.name: hints[formal.name] for formal in attributes})
+        vars(function)["__signature__"] = inspect.Signature([*own, *attributes])
+        return function
+
+    return declare

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 from tensmith import graph, ir, topi
 from tensmith.frontends.onnx.activations import activate
 from tensmith.frontends.onnx.contributed import contributed, integers, require_floats, require_shape
-from tensmith.frontends.onnx.converter import Context, one_of
+from tensmith.frontends.onnx.converter import Context, attributes_of, one_of
 from tensmith.frontends.onnx.operators import layers, windows
 from tensmith.frontends.onnx.operators.rotary import counting
 from tensmith.frontends.onnx.tensors import element_type
 from tensmith.graph import Value
-
-Ints = tuple[int, ...]
 
 
 def _sum(c: Context, x: Value, *others: Value | None) -> Value:
@@ -179,6 +178,7 @@ def group_norm(
 
 
 @contributed("FusedConv")
+@attributes_of(windows.convolution)
 def fused_convolution(
     c: Context,
     x: Value,
@@ -188,56 +188,24 @@ def fused_convolution(
     *,
     activation: str = "",
     activation_params: tuple[float, ...] = (),
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **window: Any,
 ) -> Value:
-    y = windows.convolution(
-        c,
-        x,
-        weights,
-        bias,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    y = windows.convolution(c, x, weights, bias, **window)
     y = _sum(c, y, residual)
     return activate(c, y, activation, activation_params) if activation else y
 
 
 @contributed("NhwcConv")
+@attributes_of(windows.convolution)
 def channels_last_convolution(
     c: Context,
     x: Value,
     weights: Value,
     bias: Value | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **window: Any,
 ) -> Value:
     """The channels come last in the weights too."""
-    y = fused_convolution(
-        c,
-        c.move_axis(x, -1, 1),
-        c.move_axis(weights, -1, 1),
-        bias,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    y = fused_convolution(c, c.move_axis(x, -1, 1), c.move_axis(weights, -1, 1), bias, **window)
     return c.channels_last(y)
 
 

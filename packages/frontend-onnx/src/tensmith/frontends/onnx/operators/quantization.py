@@ -8,7 +8,7 @@ from typing import Any
 from tensmith import ir, topi
 from tensmith.frontends.onnx import schema
 from tensmith.frontends.onnx.context import Context, one_of
-from tensmith.frontends.onnx.converter import converts
+from tensmith.frontends.onnx.converter import attributes_of, converts
 from tensmith.frontends.onnx.operators import windows
 from tensmith.frontends.onnx.tensors import element_type
 from tensmith.graph import Operator, Value
@@ -175,34 +175,22 @@ def _centred_filters(c: Context, weights: Value, zero: Value | None) -> Value:
 
 
 @converts("ConvInteger", exact=True)
+@attributes_of(windows.convolution)
 def integer_convolution(
     c: Context,
     x: Value,
     weights: Value,
     x_zero: Value | None = None,
     w_zero: Value | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **window: Any,
 ) -> Value:
     return windows.convolution(
-        c,
-        _centred_image(c, x, x_zero),
-        _centred_filters(c, weights, w_zero),
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
+        c, _centred_image(c, x, x_zero), _centred_filters(c, weights, w_zero), **window
     )
 
 
 @converts("QLinearConv", exact=True)
+@attributes_of(windows.convolution)
 def quantized_convolution(
     c: Context,
     x: Value,
@@ -214,24 +202,9 @@ def quantized_convolution(
     scale: Value,
     zero: Value,
     bias: Value | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **window: Any,
 ) -> Value:
     total = windows.convolution(
-        c,
-        _centred_image(c, x, x_zero),
-        _centred_filters(c, weights, w_zero),
-        bias,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
+        c, _centred_image(c, x, x_zero), _centred_filters(c, weights, w_zero), bias, **window
     )
     return _requantized(c, total, _scalar(c, x_scale), _spread(c, w_scale, total, 1), scale, zero)
