@@ -17,6 +17,8 @@ class Target:
 
     `triple`, `cpu` and `features` are LLVM's. Generated code uses the listed features and no
     others; `cpu` only tunes instruction selection. The remaining fields affect speed alone.
+
+    A target that has a `host` is a device: its `cores` run blocks of threads, on its own memory.
     """
 
     name: str
@@ -34,9 +36,17 @@ class Target:
     fmas_per_cycle: int = 2
     """How many vector multiply-adds a core can start."""
     dot_types: tuple[str, ...] = ()
-    """The types whose pairs it multiplies and sums in one instruction."""
+    """The types that it multiplies and sums in one instruction: in pairs, or as matrices."""
     load_types: tuple[str, ...] = ()
     """The narrow floats that it widens to float32 at no cost to its multiply-adds."""
+    host: str = ""
+    """The name of the CPU target that launches a device's kernels, and runs those it cannot."""
+    warp: int = 1
+    """How many threads of a block can exchange their registers."""
+    most_threads: int = 1
+    """In a block."""
+    shared_bytes: int = 0
+    """The memory that a block's threads can share."""
 
     def lanes(self, element_bytes: int) -> int:
         return max(self.vector_bytes // element_bytes, 1)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from tensmith.ir import DType, Expr, Guard, Var
+from tensmith.ir import Dim, DType, Expr, Guard, Var
 from tensmith.tir.buffer import Buffer, Load
 
 LoopKind: TypeAlias = Literal["serial", "parallel", "unrolled", "vector"]
@@ -140,3 +140,17 @@ class Function:
         from tensmith.tir.printer import format_function  # which needs these classes
 
         return format_function(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Grid:
+    """One launch on a device: each of the `threads` of each of the `blocks` runs `function`.
+
+    It takes a workspace of bytes, a failure flag of one index, the buffers of the kernel that it
+    is part of, and then that kernel's symbols. Each buffer starts on a multiple of 16 bytes.
+    """
+
+    function: Function
+    blocks: Dim
+    threads: int
+    shared_bytes: int
