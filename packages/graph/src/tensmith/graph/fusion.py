@@ -10,6 +10,7 @@ from __future__ import annotations
 import heapq
 from dataclasses import dataclass
 
+from tensmith import ir, tir
 from tensmith.graph.core import Graph, Value, postorder
 from tensmith.graph.definition import Kind, definition_of, kind_of, permutation, permutes_rows
 from tensmith.graph.kernel import FusedGraph, Kernel, storage
@@ -55,20 +56,42 @@ def _restores_layout(view: Value, anchor: Value) -> bool:
     return bool(undoes and channels and channels[0] == source.ndim - 1)
 
 
-def fuse(graph: Graph) -> FusedGraph:
-    fusion = _Fusion(graph)
+def _is_cast(node: Value) -> bool:
+    body = definition_of(node).result.body
+    is_plain = (
+        body is not None and ir.is_op(body, ir.ops.CAST) and isinstance(body.args[0], tir.Load)
+    )
+    return is_plain and kind_of(node) is Kind.ELEMENTWISE and len(node.inputs) == 1
+
+
+def _reduces_rows(node: Value) -> bool:
+    bodies = [stage.body for stage in definition_of(node).stages if stage.body is not None]
+    return all(
+        load.args[-1:] == tuple(total.axes)
+        for body in bodies
+        for total in ir.find(tir.Reduce, body)
+        for load in ir.find(tir.Load, total.term)
+    )
+
+
+def fuse(graph: Graph, target: ir.Target | None = None) -> FusedGraph:
+    """On a device, where every kernel costs a launch, more is fused than on a CPU."""
+    on_device = bool(target and target.host)
+    fusion = _Fusion(graph, copies_casts=on_device)
     fusion.grow_epilogues()
     fusion.merge_light_groups()
     fusion.merge_attention()
     fusion.merge_prologues()
-    regions = {x: fuse(x) for statement in graph.statements for x in statement.regions}
+    if on_device:
+        fusion.merge_norms()
+    regions = {x: fuse(x, target) for statement in graph.statements for x in statement.regions}
     return FusedGraph(graph, fusion.kernels(), regions)
 
 
 class _Fusion:
     """Every node starts in a group of its own, but for views: each reader gets a copy of those."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, *, copies_casts: bool) -> None:
         self.graph = graph
         self.kinds = {node: kind_of(node) for node in graph.nodes}
         self.order = {node: at for at, node in enumerate(graph.nodes)}
@@ -77,10 +100,21 @@ class _Fusion:
         run: dict[Value, int] = {}
         for node, kind in self.kinds.items():
             length = 1 + max((run.get(x, 0) for x in node.inputs), default=0)
-            if kind <= Kind.VIEW and length <= _MOST_VIEWS_IN_A_ROW and node not in self.stored:
+            is_copied = kind <= Kind.VIEW or (copies_casts and self._converts_on_loading(node))
+            if is_copied and length <= _MOST_VIEWS_IN_A_ROW and node not in self.stored:
                 run[node] = length
             else:
                 self.groups[node] = _Group(node, [node], kind)
+
+    def _converts_on_loading(self, node: Value) -> bool:
+        """Whether a node is a cast that would save no memory by being part of its producer."""
+        if not _is_cast(node):
+            return False
+        [x] = node.inputs
+        is_written_anyway = (
+            x not in self.groups or self.kinds[x] is Kind.SEQUENTIAL or len(self.graph.users[x]) > 1
+        )
+        return is_written_anyway or node.dtype.bytes > x.dtype.bytes
 
     def grow_epilogues(self) -> None:
         """Gives each contraction and stencil the elementwise work that follows it."""
@@ -172,6 +206,17 @@ class _Fusion:
         for group in self._last_first():
             if Kind.VIEW < group.kind <= Kind.INJECTIVE and (reader := self._only_reader(group)):
                 self._merge(group, reader)
+
+    def merge_norms(self) -> None:
+        """Joins a product with the normalisation of its rows, which can add up its partial sums."""
+        for group in self._last_first():
+            heavy = [self.kinds[x] for x in group.members if self.kinds[x] >= Kind.REDUCTION]
+            norm = self._only_reader(group) if heavy == [Kind.CONTRACTION] else None
+            if norm and norm.kind is Kind.REDUCTION and all(map(_reduces_rows, norm.members)):
+                read = {x for node in norm.members for x in node.inputs}
+                row = group.root.shape[-1:]
+                if any(storage(x, self.groups) is group.root and x.shape[-1:] == row for x in read):
+                    self._merge(group, norm)
 
     def kernels(self) -> tuple[Kernel, ...]:
         def kernel(group: _Group) -> Kernel:

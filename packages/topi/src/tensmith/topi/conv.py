@@ -23,7 +23,13 @@ def convolution_shape(
 
 
 def convolution(
-    x: Tensor, weights: Tensor, *, window: Window, groups: int = 1, pairs_of: DType | None = None
+    x: Tensor,
+    weights: Tensor,
+    *,
+    window: Window,
+    groups: int = 1,
+    pairs_of: DType | None = None,
+    sum_type: DType | None = None,
 ) -> Tensor:
     """Cross-correlation with `weights[outputs, inputs per group, *window.size]`."""
     shape, guards = convolution_shape(x, weights, window, groups)
@@ -34,7 +40,7 @@ def convolution(
     def element(n: Expr, *at: Expr) -> Expr:
         *pixel, o = at
         sample = padded[(n, *window.positions(pixel, taps), o // outputs * inputs + c)]
-        return te.sum(product(sample, weights[(o, c, *taps)], pairs_of), [*taps, c])
+        return te.sum(product(sample, weights[(o, c, *taps)], pairs_of, sum_type), [*taps, c])
 
     return te.compute(shape, element, "convolution", guards)
 

@@ -18,14 +18,21 @@ def pair_up(x: Tensor, *, axis: int, half: DType) -> Tensor:
     return te.compute(replaced(x.shape, axis, ir.ceildiv(x.shape[axis], 2)), element, "pairs")
 
 
-def product(x: Expr, weight: Expr, pairs_of: DType | None) -> Expr:
-    """A term of a contraction. The weight may be narrow, or both may be words from `pair_up`."""
+def product(x: Expr, weight: Expr, pairs_of: DType | None, sum_type: DType | None) -> Expr:
+    """A term of a contraction.
+
+    The weight may be narrow, or both may be words from `pair_up`, or narrower than `sum_type`.
+    """
     if pairs_of is not None:
         return pairs.dot(x, weight, pairs_of)
+    if sum_type is not None:
+        return x.astype(sum_type) * weight.astype(sum_type)
     return x * (weight.astype(x.dtype) if weight.dtype.wide is x.dtype else weight)
 
 
-def matmul(a: Tensor, b: Tensor, *, pairs_of: DType | None = None) -> Tensor:
+def matmul(
+    a: Tensor, b: Tensor, *, pairs_of: DType | None = None, sum_type: DType | None = None
+) -> Tensor:
     """NumPy's matmul: leading axes broadcast, and a vector has no row or column axis."""
     message = f"{a.type} and {b.type} cannot be multiplied as matrices"
     ir.require(a.ndim > 0 and b.ndim > 0, message)
@@ -38,6 +45,6 @@ def matmul(a: Tensor, b: Tensor, *, pairs_of: DType | None = None) -> Tensor:
         outer, inner = at[: len(batch)], at[len(batch) :]
         left = a[(*broadcast_indices(a.shape[:-2], outer), *inner[: len(rows)], k)]
         right = b[(*broadcast_indices(b.shape[:-2], outer), k, *inner[len(rows) :])]
-        return te.sum(product(left, right, pairs_of), k)
+        return te.sum(product(left, right, pairs_of, sum_type), k)
 
     return te.compute((*batch, *rows, *columns), element, "matmul", (*guards, *agree))

@@ -11,8 +11,9 @@ import numpy as np
 from tensmith import ir, topi
 from tensmith.graph.builder import Rewriter, rewrite
 from tensmith.graph.core import Graph, Value
-from tensmith.graph.definition import Kind, kind_of
-from tensmith.topi import linear, quantization
+from tensmith.graph.passes.codes import is_widened_code
+from tensmith.graph.passes.views import Viewed
+from tensmith.topi import linear
 
 _INT16, _BFLOAT16 = ir.as_dtype("int16"), ir.as_dtype("bfloat16")
 _FEWEST_WEIGHTS = 1 << 12
@@ -43,14 +44,15 @@ def narrow_operands(graph: Graph, context: ir.PassContext) -> Graph:
                 return b.again(node, x, b.apply(topi.cast, weights, dtype=_BFLOAT16))
             halves.append(_BFLOAT16)
         for half in halves:
-            if (exact := _exactly(weights.data, half)) is not None:
+            if (exact := exactly(weights.data, half)) is not None:
                 return b.again(node, x, b.constant(exact))
         return None
 
     return rewrite(graph, rule)
 
 
-def _exactly(weights: ir.Array, dtype: ir.DType) -> ir.Array | None:
+def exactly(weights: ir.Array, dtype: ir.DType) -> ir.Array | None:
+    """The weights in a narrower type, if it holds them all."""
     with np.errstate(all="ignore"):
         for part in (weights.flat[:_FEWEST_WEIGHTS], weights):  # most fail at a glance
             if not np.array_equal(narrow := part.astype(dtype.numpy), part):
@@ -59,12 +61,10 @@ def _exactly(weights: ir.Array, dtype: ir.DType) -> ir.Array | None:
 
 
 def _fits_16_bits(x: Value) -> bool:
-    while len(x.inputs) == 1 and kind_of(x) <= Kind.VIEW:
-        x = x.inputs[0]
+    x = Viewed.of(x).source
     if x.data is not None:
         return bool(np.array_equal(x.data.astype(np.int16), x.data))
-    is_code = x.op in (topi.cast, quantization.centre)
-    return is_code and all(y.dtype.is_integer and y.dtype.bytes == 1 for y in x.inputs)
+    return is_widened_code(x)
 
 
 def _paired(b: Rewriter, node: Value, half: ir.DType, target: ir.Target) -> Value | None:

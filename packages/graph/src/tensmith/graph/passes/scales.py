@@ -1,4 +1,7 @@
-"""Folding batch norm, and any other scale and shift per channel, into weights and one bias."""
+"""Moving scales across products.
+
+Batch norm, and any other scale and shift per channel, is folded into weights and one bias.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,10 @@ import numpy as np
 from tensmith import ir, topi
 from tensmith.graph.builder import Rewriter, rewrite
 from tensmith.graph.core import Graph, Operator, Value
+from tensmith.graph.passes.views import Viewed
+
+_LEAST_DEFERRED_SCALE = 1 / 64
+"""A smaller one may be what brings its operand into the range of a narrow type."""
 
 
 def fold_scales(graph: Graph, context: ir.PassContext) -> Graph:
@@ -54,3 +61,30 @@ def _fold(b: Rewriter, node: Value) -> Value | None:
                 else b.apply(topi.add, layer, b.apply(topi.multiply, bias, scale))
             )
     return None
+
+
+def defer_scales(graph: Graph, context: ir.PassContext) -> Graph:
+    """Scales attention's scores instead of its queries and keys, which are then plain loads."""
+    return rewrite(graph, _defer)
+
+
+def _defer(b: Rewriter, node: Value) -> Value | None:
+    if node.op is not topi.matmul or any(x.data is not None for x in node.inputs):
+        return None
+    operands, factors = zip(*(_unscaled(b, x) for x in node.inputs), strict=True)
+    if factors == (1, 1):
+        return None
+    factor = b.constant(factors[0] * factors[1], node.dtype)
+    return b.apply(topi.multiply, b.again(node, *operands), factor)
+
+
+def _unscaled(b: Rewriter, operand: Value) -> tuple[Value, float]:
+    viewed = Viewed.of(operand)
+    node = viewed.source
+    if node.op in (topi.multiply, topi.divide) and node.dtype.is_float and not b.is_shared(node):
+        for x, c in (node.inputs, node.inputs[::-1])[: 2 if node.op is topi.multiply else 1]:
+            if c.data is not None and c.data.size == 1 and x.shape == node.shape and c.data.any():
+                factor = float(c.data.flat[0]) ** (1 if node.op is topi.multiply else -1)
+                if _LEAST_DEFERRED_SCALE <= factor <= 1:
+                    return viewed.over(b, x), factor
+    return operand, 1
