@@ -13,11 +13,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
     parser.add_argument("first_seed", type=int)
     parser.add_argument("count", type=int)
+    parser.add_argument("--target", default="native", help="a name or JSON, such as opencl")
     parser.add_argument("--operators", action="store_true", help="count the nodes of each operator")
     arguments = parser.parse_args()
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.count)
     compared, operators, differing = Counter[str](), Counter[str](), 0
-    for verdict in campaign.run(seeds):
+    for verdict in campaign.run(seeds, arguments.target):
         compared[" and ".join(verdict.oracles) or "no oracle"] += 1
         operators.update(verdict.operators)
         if verdict.difference:

@@ -35,7 +35,7 @@ class Verdict:
         return f"seed {self.seed}: {self.difference}\n{self.text}"
 
 
-def check(seed: int) -> Iterator[Verdict]:
+def check(seed: int, target: str) -> Iterator[Verdict]:
     """What holds if the process goes no further, and then the last word."""
     case = generate(seed)
     consulted = oracles.consult(case.oracles, case.model, case.feeds)
@@ -43,36 +43,38 @@ def check(seed: int) -> Iterator[Verdict]:
     operators = tuple(node.op_type for node in case.model.graph.node)
     verdict = Verdict(seed, tuple(answers), operators, onnx.printer.to_text(case.model))
     yield replace(verdict, difference="Tensmith crashed or hung")
-    yield replace(verdict, difference=difference(case, answers, 1 + seed % 2) if answers else None)
+    found = difference(case, answers, 1 + seed % 2, target) if answers else None
+    yield replace(verdict, difference=found)
 
 
-def _work(seeds: Sequence[int], pipe: Connection, cache: str) -> None:
-    os.environ["TENSMITH_CACHE_DIR"] = cache  # these kernels would push the user's own out
+def _work(seeds: Sequence[int], target: str, pipe: Connection, cache: str) -> None:
+    # These kernels would push the user's own out.
+    os.environ["TENSMITH_CACHE_DIR"], os.environ["POCL_CACHE_DIR"] = f"{cache}/own", f"{cache}/pocl"
     gc.freeze()
     gc.set_threshold(200_000)  # collecting more often slows compiling
     try:
         for seed in seeds:
-            for verdict in check(seed):
+            for verdict in check(seed, target):
                 pipe.send(verdict)
     except Exception as error:
         pipe.send(error)
         raise
 
 
-def run(seeds: Sequence[int]) -> Iterator[Verdict]:
+def run(seeds: Sequence[int], target: str = "native") -> Iterator[Verdict]:
     done = 0
     while done < len(seeds):
-        for verdict in _batch(seeds[done : done + _BATCH]):
+        for verdict in _batch(seeds[done : done + _BATCH], target):
             done += 1
             yield verdict
 
 
-def _batch(seeds: Sequence[int]) -> Iterator[Verdict]:
+def _batch(seeds: Sequence[int], target: str) -> Iterator[Verdict]:
     """Ends early, after the seed that the process does not survive."""
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
     with tempfile.TemporaryDirectory() as cache:
-        worker = context.Process(target=_work, args=(seeds, sender, cache), daemon=True)
+        worker = context.Process(target=_work, args=(seeds, target, sender, cache), daemon=True)
         worker.start()
         sender.close()
         try:

@@ -11,10 +11,12 @@ from fuzz.tensors import Array
 from tensmith import compiler
 
 
-def difference(case: Case, answers: Mapping[str, list[list[Array]]], threads: int) -> str | None:
+def difference(
+    case: Case, answers: Mapping[str, list[list[Array]]], threads: int, target: str = "native"
+) -> str | None:
     """The first output that is neither oracle's. An error or a refusal is a difference too."""
     try:
-        model = compiler.compile(case.model, threads=threads)
+        model = compiler.compile(case.model, target=target, threads=threads)
         runs = [model.run(feed) for feed in case.feeds]
     except Exception as error:
         return f"{type(error).__name__}: {error}"
