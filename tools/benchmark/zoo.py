@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 
 from tensmith.cli.engines import Inputs
 from tensmith.cli.errors import CommandError
@@ -29,10 +28,11 @@ def _normal(name: str, *shape: int) -> Callable[[], Inputs]:
     return lambda: {name: np.random.default_rng(0).standard_normal(shape, dtype=np.float32)}
 
 
-def _tokens(batch: int, length: int, *extras: str) -> Callable[[], Inputs]:
+def _tokens(batch: int, length: int, *extras: str, padding: int = 0) -> Callable[[], Inputs]:
     def make() -> Inputs:
         ids = np.random.default_rng(0).integers(1000, 20000, (batch, length))
         known = {"attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        known["attention_mask"][:, length - padding :] = 0
         return {"input_ids": ids} | {name: known[name] for name in extras}
 
     return make
@@ -65,8 +65,24 @@ def _seeded(construct: Callable[[], Any], *input_shape: int) -> Callable[[], Any
             elif isinstance(layer, torch.nn.BatchNorm2d):
                 torch.nn.init.ones_(layer.weight)
                 layer.train().momentum = 1.0
-        with torch.no_grad():
-            model(torch.randn(8, *input_shape))
+        if input_shape:
+            with torch.no_grad():
+                model(torch.randn(8, *input_shape))
+        return model
+
+    return build
+
+
+def _perturbed(construct: Callable[[], Any]) -> Callable[[], Any]:
+    """Without biases of 0 and scales of 1, which would hide faults and which exporters drop."""
+
+    def build() -> Any:
+        import torch
+
+        model = construct().requires_grad_(False)
+        for vector in model.parameters():
+            if vector.ndim == 1:
+                vector += 0.1 * torch.randn_like(vector)
         return model
 
     return build
@@ -104,6 +120,21 @@ def _network(name: str, *input_shape: int) -> Case:
         return getattr(networks, name)()
 
     return Case(_seeded(construct, *input_shape), _normal("input", 1, *input_shape))
+
+
+def _seeded_resnet(side: int, **options: Any) -> Case:
+    construct = _perturbed(partial(_configured, "ResNet", **options))
+    return Case(_seeded(construct, 3, side, side), _normal("pixel_values", 1, 3, side, side))
+
+
+def _seeded_bert(length: int, **options: Any) -> Case:
+    def construct() -> Any:
+        from transformers import BertConfig, BertModel
+
+        return BertModel(BertConfig(**options), add_pooling_layer=False)
+
+    inputs = _tokens(1, length, *_BERT_EXTRAS, padding=length // 8)
+    return Case(_seeded(_perturbed(construct)), inputs)
 
 
 def minilm(batch: int, length: int) -> Case:
@@ -172,6 +203,17 @@ SUITES: dict[str, dict[str, Case]] = {
         "minilm_b8": minilm(8, 128),
     },
     "small": {"mlp": _network("mlp", 128)},
+    # These need no download. The tiny ones are for trying a command out.
+    "seeded": {
+        "resnet50_seeded": _seeded_resnet(224),
+        "bert_seeded": _seeded_bert(128),
+        "resnet50_tiny": _seeded_resnet(
+            64, embedding_size=16, hidden_sizes=[32, 64], depths=[2, 1]
+        ),
+        "bert_tiny": _seeded_bert(
+            16, hidden_size=64, num_hidden_layers=2, num_attention_heads=2, intermediate_size=128
+        ),
+    },
 }
 
 CASES: dict[str, Case] = {name: case for suite in SUITES.values() for name, case in suite.items()}
@@ -209,11 +251,13 @@ def onnx_file(name: str) -> Path:
         from huggingface_hub import hf_hub_download
 
         return Path(hf_hub_download(*case.source))
-    return cached_file(name, partial(_export, name))
+    return cached_file(name, partial(export, name))
 
 
 def cached_file(name: str, write: Callable[[Path], None]) -> Path:
     """An ONNX file that is written on first use, in a process that then gives its memory back."""
+    import platformdirs
+
     path = platformdirs.user_cache_path("tensmith-benchmark", ensure_exists=True) / f"{name}.onnx"
     if not path.exists():
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch, fresh_process() as process:
@@ -222,7 +266,7 @@ def cached_file(name: str, write: Callable[[Path], None]) -> Path:
     return path
 
 
-def _export(name: str, path: Path) -> None:
+def export(name: str, path: Path) -> None:
     import torch
 
     torch.onnx.export(

@@ -1,0 +1,1 @@
+"""Checks the results of the CUDA target, and races it against PyTorch."""
