@@ -51,19 +51,25 @@ def _pretrained(
     return load
 
 
-def _seeded(construct: Callable[[], Any], *input_shape: int) -> Callable[[], Any]:
-    """Random weights that keep activations alive, so that comparing outputs proves something."""
+def _seeded(construct: Callable[[], Any], *input_shape: int, damped: str = "") -> Callable[[], Any]:
+    """Random weights that keep activations alive, so that comparing outputs proves something.
+
+    `damped` ends the names of the batch norms that close residual branches. Training leaves their
+    scales small, and at full scale each block would amplify rounding errors.
+    """
 
     def build() -> Any:
         import torch
 
         torch.manual_seed(0)
         model = construct().eval()
-        for layer in model.modules():
+        for name, layer in model.named_modules():
             if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
                 torch.nn.init.kaiming_normal_(layer.weight)
             elif isinstance(layer, torch.nn.BatchNorm2d):
-                torch.nn.init.ones_(layer.weight)
+                torch.nn.init.constant_(
+                    layer.weight, 0.2 if damped and name.endswith(damped) else 1
+                )
                 layer.train().momentum = 1.0
         if input_shape:
             with torch.no_grad():
@@ -124,7 +130,8 @@ def _network(name: str, *input_shape: int) -> Case:
 
 def _seeded_resnet(side: int, **options: Any) -> Case:
     construct = _perturbed(partial(_configured, "ResNet", **options))
-    return Case(_seeded(construct, 3, side, side), _normal("pixel_values", 1, 3, side, side))
+    source = _seeded(construct, 3, side, side, damped="layer.2.normalization")
+    return Case(source, _normal("pixel_values", 1, 3, side, side))
 
 
 def _seeded_bert(length: int, **options: Any) -> Case:

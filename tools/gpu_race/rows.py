@@ -21,7 +21,7 @@ class Network:
 
     @property
     def most_error(self) -> float:
-        return 2e-2 if self.precision == "float16" else 1e-4
+        return 1e-2 if self.precision == "float16" else 1e-4
 
     @property
     def peers(self) -> tuple[str, ...]:
