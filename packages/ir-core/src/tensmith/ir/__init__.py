@@ -37,6 +37,7 @@ from tensmith.ir.scalar import (
     equal,
     maximum,
     minimum,
+    narrowest,
     prove,
     select,
 )
@@ -127,6 +128,7 @@ __all__ = [
     "is_op",
     "maximum",
     "minimum",
+    "narrowest",
     "observing",
     "postorder",
     "product",

@@ -194,10 +194,10 @@ def _quotient(x: Expr, d: Expr) -> Expr:
 
 
 def _divmod_by_expression(x: Expr, d: Expr) -> tuple[Expr, Expr]:
-    divisor, offset = terms(d)
+    monomials, offset = terms(d)
     if d.hi <= 0:
         raise TypeCheckError(f"an index can only be divided by a size, and {d} is not positive")
-    lead, scale = max(divisor.items(), key=lambda item: (len(factors(item[0])), item[0].serial))
+    lead, scale = max(monomials.items(), key=lambda item: (len(factors(item[0])), item[0].serial))
     whole = linear(
         (cofactor, c // scale)
         for term, c in terms(x)[0].items()
@@ -206,7 +206,7 @@ def _divmod_by_expression(x: Expr, d: Expr) -> tuple[Expr, Expr]:
     rest = x - multiply(whole, d)
     if rest is _ZERO or (is_nonnegative(rest) and is_nonnegative(d - rest - 1)):
         return whole, rest
-    if len(divisor) > 1 or offset:
+    if len(monomials) > 1 or offset:
         whole, rest = _ZERO, x
     return whole + _quotient(rest, d), Apply.of(ops.MOD, (rest, d), INDEX, 0, d.hi - 1)
 
@@ -221,6 +221,23 @@ def extremum(op: ops.Op, a: Expr, b: Expr) -> Expr:
     if isinstance(a, Const) or (not isinstance(b, Const) and b.serial < a.serial):
         a, b = b, a
     return Apply.of(op, (a, b), INDEX, pick(a.lo, b.lo), pick(a.hi, b.hi))
+
+
+def xor(a: Expr, b: Expr) -> Expr:
+    """Of two bounded indices that are not negative. It permutes memory banks."""
+    if min(a.lo, b.lo) < 0 or max(a.hi, b.hi) == inf:
+        raise TypeCheckError(f"the xor of the indices {a} and {b} has no bounds; cast them first")
+    if a.lo == a.hi and b.lo == b.hi:
+        return constant(int(a.lo) ^ int(b.lo))
+    if a.hi == 0 or b.hi == 0:
+        return a + b
+    return Apply.of(ops.XOR, (a, b), INDEX, 0, (1 << int(max(a.hi, b.hi)).bit_length()) - 1)
+
+
+def divisor(x: Expr) -> int:
+    """The greatest number that is known to divide `x`. It is 0 for 0."""
+    parts, offset = terms(x)
+    return math.gcd(offset, *parts.values())
 
 
 def nonnegative(x: Expr) -> Expr:

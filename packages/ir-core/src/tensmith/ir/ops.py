@@ -84,7 +84,7 @@ EQ = Op("eq", _ORDERED, np.equal)
 
 AND = Op("and", _BITS, np.bitwise_and)
 OR = Op("or", _BITS, np.bitwise_or)
-XOR = Op("xor", _BITS, np.bitwise_xor)
+XOR = Op("xor", (*_BITS, "index"), np.bitwise_xor)
 NOT = Op("not", _BITS, np.invert)
 # A negative or over-wide count shifts every bit out. Signed integers shift in their sign.
 SHL = Op("shl", _INTEGERS, np.left_shift)

@@ -66,6 +66,7 @@ _ON_INDICES: dict[Op, Callable[..., Expr]] = {
     ops.MUL: lambda *args: functools.reduce(index.multiply, args),
     ops.FLOORDIV: index.floordiv,
     ops.MOD: index.mod,
+    ops.XOR: index.xor,
     ops.MIN: functools.partial(index.extremum, ops.MIN),
     ops.MAX: functools.partial(index.extremum, ops.MAX),
     ops.LE: lambda a, b: index.nonnegative(b - a),
@@ -185,6 +186,30 @@ def bitcast(value: Expr, dtype: DTypeLike) -> Expr:
     if isinstance(value, Const) and not dtype.is_float and not dtype.is_narrow:
         return const(_as_array(value).view(dtype.numpy)[0], dtype)
     return value if value.dtype is dtype else Apply.of(ops.BITCAST, (value,), dtype)
+
+
+def _exactly(x: Expr, dtype: DType) -> Expr | None:
+    """`x` in a narrower type, if it is only a widening of values of that type."""
+    if is_op(x, ops.SELECT):
+        a, b = (_exactly(arg, dtype) for arg in x.args[1:])
+        return None if a is None or b is None else select(x.args[0], a, b)
+    if isinstance(x, Const):
+        return cast(x, dtype) if cast(cast(x, dtype), x.dtype) is x else None
+    is_widening = x.dtype.bits > dtype.bits and x.dtype.is_float == dtype.is_float
+    is_widening &= not (x.dtype.kind == "uint" and dtype.kind == "int")
+    return x.args[0] if is_op(x, ops.CAST) and x.args[0].dtype is dtype and is_widening else None
+
+
+def narrowest(x: Expr) -> Expr:
+    """`x` without the cast that widens it, which may lie in the branches of selects."""
+    pending = [x]
+    while pending:
+        if is_op(node := pending.pop(), ops.SELECT):
+            pending += node.args[1:]
+        elif is_op(node, ops.CAST):
+            narrow = _exactly(x, node.args[0].dtype)
+            return x if narrow is None else narrow
+    return x
 
 
 def equal(a: Operand, b: Operand) -> Expr:

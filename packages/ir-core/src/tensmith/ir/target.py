@@ -81,7 +81,7 @@ def _checked(base: Target, key: str, value: Any) -> Any:
     if key not in known:
         raise CompileError(f"a target has no field {key!r}; its fields are {', '.join(known)}")
     match getattr(base, key), value:
-        case int(), int() if not isinstance(value, bool) and value > 0:
+        case int(), int() if not isinstance(value, bool) and value >= min(getattr(base, key), 1):
             return value
         case str(), str():
             return value

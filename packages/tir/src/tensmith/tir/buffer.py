@@ -9,12 +9,12 @@ from typing import Any, Literal, NoReturn, Self, TypeAlias
 from tensmith import ir
 from tensmith.ir import Dim, DType, Expr, Operand, Shape, Var, ops
 
-Scope: TypeAlias = Literal["global", "constant", "local", "register"]
+Scope: TypeAlias = Literal["global", "constant", "shared", "local", "register"]
 """Where a buffer lives.
 
-global: shared by all threads. constant: global, and known at compile time. local: private to the
-thread that allocates it. register: local, and held as whole vectors, so that a store to part of
-a vector leaves its other lanes undefined.
+global: seen by all threads. constant: global, and known at compile time. shared: seen by the
+threads of one block on a device. local: private to the thread that allocates it. register: local,
+and held as whole vectors, so that a store to part of a vector leaves its other lanes undefined.
 """
 
 
@@ -34,6 +34,10 @@ class Buffer:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def is_private(self) -> bool:
+        return self.scope in ("local", "register")
 
     def __getitem__(self, indices: Operand | Sequence[Operand]) -> Load:
         return Load.of(self, indices if isinstance(indices, Sequence) else (indices,))

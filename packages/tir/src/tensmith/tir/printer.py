@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator
 
@@ -10,8 +11,6 @@ from tensmith.ir import Expr, Var
 from tensmith.tir import stmt as s
 from tensmith.tir.buffer import Buffer, Load, Reduce, extent
 from tensmith.tir.traversal import expressions
-
-_RANGES = {"serial": "range", "parallel": "parallel", "unrolled": "unrolled", "vector": "vector"}
 
 
 def format_function(function: s.Function) -> str:
@@ -57,7 +56,8 @@ class _Printer(ir.Printer):
                 yield f"for {axes} in grid({grid}):"
                 yield from _indent(self._assignment(stmt))
             case s.For():
-                header = f"for {show(stmt.var)} in {_RANGES[stmt.kind]}({show(stmt.extent)}):"
+                kind = "range" if stmt.kind == "serial" else stmt.kind
+                header = f"for {show(stmt.var)} in {kind}({show(stmt.extent)}):"
                 yield from self.suite(header, stmt.body)
             case s.If():
                 yield from self.suite(f"if {show(stmt.condition)}:", stmt.then)
@@ -68,6 +68,10 @@ class _Printer(ir.Printer):
             case s.Allocate():
                 yield self.declare(stmt.buffer)
                 yield from self.lines(stmt.body)
+            case s.Marked():
+                values = [getattr(stmt.mark, x.name) for x in dataclasses.fields(stmt.mark)]
+                shown = ", ".join(show(x) if isinstance(x, Expr) else repr(x) for x in values)
+                yield from self.suite(f"with {type(stmt.mark).__name__}({shown}):", stmt.body)
             case s.Let():
                 yield f"{self.declare(stmt.var)} = {show(stmt.value)}"
             case s.Bind():

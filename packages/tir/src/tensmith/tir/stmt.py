@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from tensmith.ir import Dim, DType, Expr, Guard, Var
 from tensmith.tir.buffer import Buffer, Load
 
-LoopKind: TypeAlias = Literal["serial", "parallel", "unrolled", "vector"]
+LoopKind: TypeAlias = Literal["serial", "parallel", "unrolled", "vector", "block", "thread"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +36,10 @@ class For:
 
     The iterations of a parallel or vector loop are independent, with one exception: a vector
     loop may accumulate into a single element with `x = op(x, term)`.
+
+    On a device, each iteration of a nest of block loops has a block of threads, and each iteration
+    of a nest of thread loops has one of those. A thread nest within the body of another is
+    performed once, by the whole block. Barriers are implied: a nest sees what earlier ones wrote.
     """
 
     var: Var
@@ -74,6 +78,26 @@ class Allocate:
 
 
 @dataclass(frozen=True, slots=True)
+class Mark:
+    """A way to perform some loops, which does not change what they compute."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pipeline(Mark):
+    """The shared buffers that a loop's body starts by filling are filled this many turns early."""
+
+    ahead: int
+
+
+@dataclass(frozen=True, slots=True)
+class Marked:
+    """Means `body`. A target that knows the mark performs it that way."""
+
+    mark: Mark
+    body: Stmt
+
+
+@dataclass(frozen=True, slots=True)
 class Let:
     """Gives `var` the present value of an expression, for the statements after it."""
 
@@ -96,6 +120,9 @@ class Call:
     The intrinsics are `prefetch(address)`, `pause()` for spin loops, `function_address.NAME()`,
     and the sequentially consistent `atomic_load(address)`, `atomic_add(address, x)` and
     `atomic_swap(address, x)`, which act on an index and return its old value.
+
+    On a device, `all_reduce.OP(address, thread)` combines each element of a private buffer among
+    the threads that differ only in the variable of one thread loop.
     """
 
     callee: str | Expr
@@ -108,7 +135,9 @@ class Return:
     value: Expr | None = None
 
 
-Stmt: TypeAlias = Block | Store | For | Seq | If | While | Allocate | Let | Bind | Call | Return
+Stmt: TypeAlias = (
+    Block | Store | For | Seq | If | While | Allocate | Marked | Let | Bind | Call | Return
+)
 
 
 def seq(parts: Iterable[Stmt]) -> Stmt:

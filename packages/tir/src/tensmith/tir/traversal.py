@@ -19,6 +19,7 @@ from tensmith.tir.stmt import (
     If,
     Let,
     LoopKind,
+    Marked,
     Return,
     Seq,
     Stmt,
@@ -34,7 +35,7 @@ def children(stmt: Stmt) -> tuple[Stmt, ...]:
     match stmt:
         case Seq():
             return stmt.parts
-        case For() | While() | Allocate():
+        case For() | While() | Allocate() | Marked():
             return (stmt.body,)
         case If():
             return (stmt.then, stmt.otherwise)
@@ -160,6 +161,8 @@ def rebuild(
             return While(on_expr(stmt.condition), on_stmt(stmt.body))
         case Allocate():
             return Allocate(stmt.buffer, on_stmt(stmt.body))
+        case Marked():
+            return Marked(stmt.mark, on_stmt(stmt.body))
         case Block():
             return Block(stmt.buffer, stmt.axes, on_expr(stmt.value))
         case Let():

@@ -53,7 +53,7 @@ def _verify(stmt: s.Stmt, scope: set[Var | Buffer], loops: tuple[s.LoopKind, ...
         _demand(
             allowed, f"a vector loop may hold stores and conditions, not a {type(stmt).__name__}"
         )
-    if "parallel" in loops:
+    if not {"parallel", "block", "thread"}.isdisjoint(loops):
         _demand(not isinstance(stmt, s.Return), "a parallel loop cannot be left by returning")
     _verify_fields(stmt, loops)
 
@@ -89,6 +89,14 @@ def _verify_fields(stmt: s.Stmt, loops: tuple[s.LoopKind, ...]) -> None:
             _demand(count <= limit, f"the {stmt.kind} loop `{name}` may exceed {limit} iterations")
             nested = stmt.kind == "parallel" and "parallel" in loops
             _demand(not nested, f"the parallel loop `{name}` is inside another")
+            if stmt.kind == "block":
+                _demand(
+                    set(loops) <= {"block"}, f"the block loop `{name}` is in a loop of another kind"
+                )
+            if stmt.kind == "thread":
+                _demand(
+                    isinstance(stmt.var.extent, int), f"the number of threads `{name}` is not fixed"
+                )
         case s.If() | s.While():
             _demand(stmt.condition.dtype is ir.BOOL, f"`{stmt.condition}` is not a condition")
         case s.Allocate():
@@ -98,6 +106,9 @@ def _verify_fields(stmt: s.Stmt, loops: tuple[s.LoopKind, ...]) -> None:
             _demand(
                 buffer.scope != "register" or (not size.free and size.hi <= _MAX_REGISTER_BYTES),
                 f"`{buffer}` is not small and fixed enough in size to be held in registers",
+            )
+            _demand(
+                buffer.scope != "shared" or not size.free, f"the size of `{buffer}` is not fixed"
             )
         case s.Let():
             _demand(stmt.var.dtype is stmt.value.dtype, f"`{stmt.var.name}` has the wrong type")

@@ -16,7 +16,9 @@ from tensmith.tir.verify import VerifyError
 
 
 def expand_blocks(stmt: s.Stmt) -> s.Stmt:
-    """Gives blocks that no schedule has touched their plain loops."""
+    """Gives their plain loops to blocks that no schedule has touched, and to marked loops."""
+    if isinstance(stmt, s.Marked):
+        return expand_blocks(stmt.body)
     return loop_nest(Stage(stmt)) if isinstance(stmt, s.Block) else rebuild(stmt, expand_blocks)
 
 

@@ -46,6 +46,20 @@ class Layout:
         self.occupied = replace(self.occupied) & (joined < extent(dimension))
         return outer, inner
 
+    def fuse(self, *dimensions: Var) -> Var:
+        """Replaces dimensions by one that takes them in this order, in the place of the first."""
+        if not dimensions or len(set(dimensions).intersection(self.dimensions)) != len(dimensions):
+            raise ScheduleError("a layout can fuse only dimensions of its own, each named once")
+        sizes = list(map(extent, dimensions))
+        fused = Var("_".join(var.name for var in dimensions), extent=ir.product(sizes))
+        self.dimensions[self.dimensions.index(dimensions[0])] = fused
+        self.dimensions = [var for var in self.dimensions if var not in dimensions]
+        self.position[fused] = ir.ravel([self.position.pop(var) for var in dimensions], sizes)
+        replace = ir.Substitution(dict(zip(dimensions, ir.unravel(fused, sizes), strict=True)))
+        self.source = {loop: replace(value) for loop, value in self.source.items()}
+        self.occupied = replace(self.occupied)
+        return fused
+
     def reorder(self, *dimensions: Var) -> None:
         if len(dimensions) != len(self.dimensions) or set(dimensions) != set(self.dimensions):
             names = ", ".join(var.name for var in self.dimensions)

@@ -9,7 +9,7 @@ from tensmith.ir import Expr, Var
 from tensmith.tir import stmt as s
 from tensmith.tir.buffer import Buffer, Load, Scope, extent, identity, lane_count
 from tensmith.tir.schedule.stage import Stage
-from tensmith.tir.traversal import loop
+from tensmith.tir.traversal import branch, loop
 
 _MOST_VALUES_IN_REGISTERS = 1024
 
@@ -23,21 +23,24 @@ class _Nest:
         self.stage = stage
         # A vectorised reduction keeps a partial result in every lane, even those of its tail.
         self.lanes = [var for var in stage.reduce_axes if stage.kinds.get(var) == "vector"]
+        self.threads = [var for var in stage.reduce_axes if stage.kinds.get(var) == "thread"]
+        self.guard = stage.guard & ir.all_of(var < 1 for var in self.threads)
 
     def produce(
         self, loops: Sequence[Var], target: Load, cache: tuple[Var, tuple[Var, ...]] | None
     ) -> s.Stmt:
         """Runs `loops`, and leaves the stage's finished values in `target`."""
         stage = self.stage
-        first = next((at for at, var in enumerate(loops) if var in stage.reducing), len(loops))
+        serial = stage.reducing.difference(self.threads)
+        first = next((at for at, var in enumerate(loops) if var in serial), len(loops))
         if cache is not None and cache[0] in loops[:first]:
             at, layout = loops.index(cache[0]) + 1, cache[1]
             cell = self._tile("cache", layout, target.dtype, "local")
             fill = self.produce(loops[at:], cell, None)
-            flush = self._side_nest(self._spatial(loops[at:]), s.Store(target, cell))
+            flush = self._side_nest(self._spatial(loops[at:]), self._store(target, cell))
             return self._main_nest(loops[:at], s.Allocate(cell.buffer, s.seq([fill, flush])))
         if stage.combiner is None:
-            return self._main_nest(loops, s.Store(target, stage.value))
+            return self._main_nest(loops, self._store(target, stage.value))
         return self._main_nest(loops[:first], self._reduce(loops[first:], target, cache))
 
     def _reduce(
@@ -46,10 +49,11 @@ class _Nest:
         stage, tile = self.stage, self._spatial(loops)
         assert stage.combiner is not None
         total = self._accumulator(tile)
-        start = identity(stage.combiner, total.dtype) if self.lanes else stage.init
+        start = identity(stage.combiner, total.dtype) if self.lanes or self.threads else stage.init
         steps = [
             self._side_nest(tile + self.lanes, s.Store(total, start)),
             self._accumulate(loops, total, cache),
+            *([] if self.lanes else self._among_threads(total)),
         ]
         if stage.rolled and total.buffer.scope == "register":
             sums = self._tile("sums", tile, total.dtype, "local")
@@ -77,15 +81,34 @@ class _Nest:
 
     def _finish(self, total: Load, target: Load) -> s.Stmt:
         stage = self.stage
+        assert stage.combiner is not None
+        neutral = identity(stage.combiner, total.dtype)
+
+        def result(total: Load) -> s.Stmt:
+            lacks_init = self.threads and stage.init is not neutral
+            whole = self._combine(total, stage.init).value if lacks_init else total
+            return self._store(target, ir.substitute(stage.value, {stage.total: whole}))
+
         if not self.lanes:
-            return s.Store(target, ir.substitute(stage.value, {stage.total: total}))
+            return result(total)
         across = Buffer("across", (), total.dtype, "local")[()]
         steps = [
-            s.Store(across, stage.init),
+            s.Store(across, neutral if self.threads else stage.init),
             self._side_nest(self.lanes, self._combine(across, total)),
-            s.Store(target, ir.substitute(stage.value, {stage.total: across})),
+            *self._among_threads(across),
+            result(across),
         ]
         return s.Allocate(across.buffer, s.seq(steps))
+
+    def _among_threads(self, total: Load) -> list[s.Stmt]:
+        name = f"all_reduce.{self.stage.combiner}"
+        return [s.Call(name, (total.buffer.address(), var)) for var in self.threads]
+
+    def _store(self, target: Load, value: Expr) -> s.Stmt:
+        """A write cache is filled without branches, so that all its loads can be under way."""
+        if target is self.stage.target:
+            return branch(self.guard, s.Store(target, value))
+        return s.Store(target, ir.select(self.stage.guard, value, 0))
 
     def _combine(self, total: Load, term: Expr) -> s.Store:
         assert self.stage.combiner is not None
@@ -135,4 +158,6 @@ class _Nest:
             for guest in guests:
                 body = s.Allocate(guest.buffer, body)
             body = loop(var, stage.extents[var], body, stage.kinds.get(var, "serial"))
+            if var in stage.marks:
+                body = s.Marked(stage.marks[var], body)
         return body

@@ -12,6 +12,7 @@ from tensmith.tir.buffer import (
     Access,
     Buffer,
     Reduce,
+    Scope,
     buffers,
     extent,
     identity,
@@ -159,7 +160,8 @@ class Schedule:
     def compute_at(self, stage: Stage, owner: Stage, loop: Var) -> None:
         """Computes, in each iteration of `owner`'s `loop`, just the part that is read there.
 
-        The stage's buffer shrinks to that part and becomes local.
+        The stage's buffer shrinks to that part and becomes local, or shared if the iteration is
+        that of a whole block of threads.
         """
         step = f"compute it at {loop.name}"
         self._require_movable(stage, step)
@@ -177,23 +179,35 @@ class Schedule:
                     raise stage.refusal(step, f"it is prefetched outside that loop, at {at.name}")
 
         whole = stage.buffer
-        part = Buffer(whole.name, tuple(r.size for r in region), whole.dtype, "local")
+        around = [
+            *owner.enclosing(),
+            *((owner, x) for x in owner.loops[: owner.loops.index(loop) + 1]),
+        ]
+        kinds = {other.kinds.get(var) for other, var in around}
+        scope: Scope = "shared" if "block" in kinds and "thread" not in kinds else "local"
+        part = Buffer(whole.name, tuple(r.size for r in region), whole.dtype, scope)
         self._move(stage, part, [r.start for r in region])
         positions, sizes = {}, {}
         for axis, r, size in zip(stage.axes, region, whole.shape, strict=True):
             var = Var(axis.name, extent=r.size)
             positions[axis], sizes[var] = r.start + var, ir.minimum(size - r.start, r.size)
         stage.replace_loops(positions, sizes)
+        self._attach(stage, owner, loop)
+        self._temporaries.remove(whole)
+
+    def _attach(self, stage: Stage, owner: Stage, loop: Var) -> None:
         stage.parent = (owner, loop)
         owner.attached = [
             other for other in self.stages if other is stage or other in owner.attached
         ]
-        self._temporaries.remove(whole)
 
-    def cache_read(self, reader: Stage, value: Expr, layout: Layout | None = None) -> Stage:
+    def cache_read(
+        self, reader: Stage, value: Expr, layout: Layout | None = None, *, narrow: bool = False
+    ) -> Stage:
         """Moves `value`, a load or any other part of `reader`, into a new stage, and returns it.
 
         The copy has a dimension for each loop that `value` depends on, arranged by `layout`.
+        With `narrow`, a value that was only widened is copied in the type that it had.
         """
         step = f"cache `{value}`"
         self._require_present(reader, step)
@@ -210,20 +224,61 @@ class Schedule:
             if reader.has_tail(var):
                 raise reader.refusal(step, f"{var.name} has a tail; cache before splitting")
 
-        axes = tuple(Var(var.name, extent=var.extent) for var in layout.dimensions)
         wanted = layout.occupied
         if check_loads(value) is not value:  # it may be safe to read only if the reader has work
             wanted &= ir.all_of(extent(var) > 0 for var in reader.loops if var not in layout.loops)
-        element = ir.select(wanted, ir.substitute(value, layout.source), 0)
+        stage, cached = self._copy(reader, value, layout, wanted, "global", narrow)
+        reader.transform(lambda expr: ir.rewrite(expr, lambda x: cached if x is value else x))
+        self._temporaries.append(stage.buffer)
+        return stage
+
+    def cache_shared(self, reader: Stage, factor: int, layout: Layout, at: Var) -> Stage:
+        """Has a block copy one factor of a product to shared memory, in each iteration of `at`.
+
+        `layout` is made from the loops inside `at` and the thread loops. Returns the new stage,
+        whose own loops can be bound to the threads.
+        """
+        step = f"share factor {factor} at {at.name}"
+        self._require_present(reader, step)
+        reader.require_loop(at, "share a factor at")
+        if not ir.is_op(reader.term, ir.ops.MUL) or factor not in range(len(reader.term.args)):
+            raise reader.refusal(step, "its term has no such factor")
+        if at not in reader.reducing or reader.kinds.get(at) in ("vector", "thread"):
+            raise reader.refusal(step, "that must be a loop that each thread reduces over")
+        factors = list(reader.term.args)
+        inner = {
+            x for x in reader.loops if reader.is_inside(x, at) or reader.kinds.get(x) == "thread"
+        }
+        if not inner & factors[factor].free <= set(layout.loops) <= inner:
+            raise reader.refusal(step, "the layout must be made from the inner and thread loops")
+        if any(map(reader.has_tail, (at, *inner))):
+            raise reader.refusal(step, "a loop has a tail; round up before splitting")
+        stage, factors[factor] = self._copy(
+            reader, factors[factor], layout, layout.occupied, "shared"
+        )
+        reader.term = reader.term.rebuild(factors)
+        self._attach(stage, reader, at)
+        return stage
+
+    def _copy(
+        self,
+        reader: Stage,
+        value: Expr,
+        layout: Layout,
+        wanted: Expr,
+        scope: Scope,
+        narrow: bool = True,
+    ) -> tuple[Stage, Expr]:
+        """A new stage that holds `value`, and how `reader` gets it back."""
+        axes = tuple(Var(var.name, extent=var.extent) for var in layout.dimensions)
+        stored = ir.narrowest(value) if narrow else value
+        element = ir.select(wanted, ir.substitute(stored, layout.source), 0)
         element = ir.substitute(element, dict(zip(layout.dimensions, axes, strict=True)))
         origin = min((buffer.name for buffer in buffers(value)), default=reader.name)
-        copy = Buffer(f"{origin}_cache", tuple(map(extent, axes)), value.dtype)
-        cached = copy[[layout.position[var] for var in layout.dimensions]]
-        reader.transform(lambda expr: ir.rewrite(expr, lambda x: cached if x is value else x))
-        stage = Stage(s.Block(copy, axes, element))
-        self._steps.insert(self._steps.index(reader), stage)
-        self._temporaries.append(copy)
-        return stage
+        role = "shared" if scope == "shared" else "cache"
+        copy = Buffer(f"{origin}_{role}", tuple(map(extent, axes)), stored.dtype, scope)
+        self._steps.insert(self._steps.index(reader), stage := Stage(s.Block(copy, axes, element)))
+        return stage, copy[[layout.position[var] for var in layout.dimensions]].astype(value.dtype)
 
     def factor(self, stage: Stage, loop: Var, length: int, position: int) -> Stage:
         """Reduces in two steps. Returns a new stage of partial results, for `stage` to combine.
@@ -250,9 +305,8 @@ class Schedule:
         source = run * length + fresh[loop]
         term = ir.substitute(stage.term, {**fresh, loop: source})
         taps = tuple(fresh[var] for var in stage.reduce_axes)
-        value = Reduce.of(
-            stage.combiner, ir.select(source < extent(loop), term, neutral), neutral, taps
-        )
+        term = stage.term_where(source < extent(loop), term)
+        value = Reduce.of(stage.combiner, term, neutral, taps)
         axes, at = [fresh[var] for var in stage.axes], stage.axes
         axes.insert(position, run)
         at.insert(position, taken)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 from tensmith import ir
-from tensmith.ir import Expr, Operand, Var
-from tensmith.tir.buffer import Address, Buffer, Load, Reduce, extent
-from tensmith.tir.stmt import Block, LoopKind
+from tensmith.ir import Expr, Operand, Var, ops
+from tensmith.tir.buffer import Address, Buffer, Load, Reduce, buffers, extent, identity
+from tensmith.tir.stmt import Block, LoopKind, Mark, Pipeline
 from tensmith.tir.verify import MAX_LANES, MAX_UNROLL
 
 
@@ -21,6 +22,7 @@ class Stage:
 
     `target = value` is performed at every point of the spatial loops. If there are `reducing`
     loops, `value` is a function of `total`: `init`, combined by `combiner` with every `term`.
+    Points at which `guard` is false only fill up the loops, and store nothing.
     Each primitive rewrites these expressions at once, so they always speak of the present loops.
     """
 
@@ -34,6 +36,8 @@ class Stage:
         self.reducing: set[Var] = set()
         self.extents: dict[Var, Expr] = {axis: ir.as_expr(extent(axis)) for axis in block.axes}
         self.kinds: dict[Var, LoopKind] = {}
+        self.guard: Expr = ir.TRUE
+        self.marks: dict[Var, Mark] = {}
         self.rolled: set[Var] = set()
         self.prefetches: list[tuple[Var, Expr]] = []
         self.write_cache: tuple[Var, tuple[Var, ...]] | None = None
@@ -88,6 +92,7 @@ class Stage:
         assert isinstance(target, Load)
         self.target = target
         self.value, self.term, self.init = map(rewrite, (self.value, self.term, self.init))
+        self.guard = rewrite(self.guard)
         self.extents = {var: rewrite(size) for var, size in self.extents.items()}
         self.prefetches = [(var, rewrite(address)) for var, address in self.prefetches]
 
@@ -116,6 +121,31 @@ class Stage:
         self.replace_loops({loop: outer * length + inner}, sizes)
         return outer, inner
 
+    def round_up(self, loop: Var, multiple: int) -> Var:
+        """Replaces `loop` by one that can be split by `multiple` with no tail.
+
+        Its spare iterations have no effect, and read nothing.
+        """
+        self._require_free(loop, "round up")
+        if not isinstance(multiple, numbers.Integral) or multiple < 1:
+            raise self.refusal(f"round up {loop.name}", f"{multiple} is not a positive integer")
+        if any(loop in size.free for size in self.extents.values()):
+            raise self.refusal(f"round up {loop.name}", "the length of a tail depends on it")
+        size = ir.as_dim(ir.ceildiv(extent(loop), multiple) * multiple)
+        if size == extent(loop) and not self.has_tail(loop):
+            return loop
+        longer = Var(loop.name, extent=size)
+        is_real = longer < self.extents[loop]
+        self.replace_loops({loop: longer}, {longer: ir.as_expr(size)})
+        if longer not in self.reducing:
+            self.guard &= is_real
+            self.init = ir.select(is_real, self.init, 0) if buffers(self.init) else self.init
+        if self.combiner is not None:
+            self.term = self.term_where(
+                is_real, self.term, None if longer in self.reducing else longer
+            )
+        return longer
+
     def fuse(self, *loops: Var) -> Var:
         """Replaces adjacent loops by one that visits the same points in the same order."""
         step = f"fuse {', '.join(loop.name for loop in loops)}"
@@ -139,7 +169,9 @@ class Stage:
             return loops[0]
         fused = Var("_".join(loop.name for loop in loops), extent=ir.product(map(extent, loops)))
         positions = dict(zip(loops, ir.unravel(fused, sizes), strict=True))
+        is_still_a_block = not self.reshaped and loops[0] in self.reducing
         self.replace_loops(positions, {fused: ir.as_expr(ir.product(sizes))})
+        self.reshaped = not is_still_a_block
         return fused
 
     def reorder(self, *loops: Var) -> None:
@@ -171,6 +203,42 @@ class Stage:
     def parallel(self, loop: Var) -> None:
         """Shares the iterations of `loop` among the threads."""
         self._mark(loop, "parallel", "parallelise")
+
+    def bind(self, kind: Literal["block", "thread"], *loops: Var) -> None:
+        """Gives the iterations of adjacent loops to a device's blocks, or to a block's threads.
+
+        The threads of a loop that is reduced over combine their results at the end.
+        """
+        step = f"bind {', '.join(loop.name for loop in loops)} to {kind}s"
+        if kind not in ("block", "thread"):
+            raise self.refusal("bind", f"loops are bound to 'block' or 'thread', not {kind!r}")
+        around = [stage.kinds.get(var) for stage, var in self.enclosing()]
+        if around and (kind == "block" or self.buffer.scope != "shared"):
+            raise self.refusal(step, "it is computed within one block, or within one thread")
+        for loop in loops:
+            self.require_loop(loop, "bind")
+            if kind == "thread" and (self.has_tail(loop) or not isinstance(loop.extent, int)):
+                raise self.refusal(step, f"{loop.name} varies in length; round up before splitting")
+            inside = self.loops[self.loops.index(loop) :]
+            if kind == "thread" and any(x.parent and x.parent[1] in inside for x in self.attached):
+                raise self.refusal(step, "other steps are placed inside; bind the loops first")
+            self._mark(loop, kind, "bind")
+        places = [at for at, var in enumerate(self.loops) if self.kinds.get(var) == kind]
+        first = 0 if kind == "block" or not places else places[0]
+        if places != list(range(first, first + len(places))):
+            raise self.refusal(step, "they must be adjacent, and those of blocks outermost")
+
+    def pipeline(self, loop: Var, ahead: int) -> None:
+        """Fills what `Schedule.cache_shared` puts at `loop` this many iterations before its use."""
+        if not isinstance(ahead, numbers.Integral) or ahead < 1:
+            raise self.refusal(f"pipeline {loop.name}", f"{ahead} is not a positive integer")
+        self._annotate(loop, Pipeline(ahead), "pipeline")
+
+    def tensorize(self, loop: Var, instruction: Mark) -> None:
+        """Offers `loop` and those inside it to an instruction. A target that lacks it runs them."""
+        if loop in self.extents and loop not in self.reducing:
+            raise self.refusal(f"tensorize {loop.name}", "it is not reduced over")
+        self._annotate(loop, instruction, "tensorize")
 
     def cache_write(self, at: Var, layout: Sequence[Var] | None = None) -> None:
         """Gathers what one iteration of `at` writes in a local buffer, and copies it out after.
@@ -237,6 +305,20 @@ class Stage:
         self.transform(ir.Substitution(positions))
         self.reshaped = True
 
+    def term_where(self, condition: Expr, term: Expr, spatial: Var | None = None) -> Expr:
+        """A term that reads nothing unless the condition holds. A product stays a product.
+
+        It is neutral where the condition fails, unless that is about a `spatial` loop.
+        """
+        assert self.combiner is not None
+        if self.combiner is not ops.ADD or not ir.is_op(term, ops.MUL) or term.dtype is ir.INDEX:
+            return ir.select(condition, term, identity(self.combiner, term.dtype))
+        factors = [
+            ir.select(condition, x, 0) if spatial is None or spatial in x.free else x
+            for x in term.args
+        ]
+        return factors[0] * factors[1]
+
     def has_tail(self, loop: Var) -> bool:
         """Whether some runs of `loop` may be shorter than others."""
         return ir.as_dim(self.extents[loop]) != extent(loop)
@@ -271,14 +353,21 @@ class Stage:
             raise self.refusal(step, f"it is already {self.kinds[loop]}")
         pinned = [stage.parent[1] for stage in self.attached if stage.parent]
         pinned += [var for var, _ in self.prefetches]
-        if self.write_cache or any(self.loops.index(loop) <= self.loops.index(v) for v in pinned):
+        is_pinned = any(self.loops.index(loop) <= self.loops.index(v) for v in pinned)
+        if self.write_cache or self.marks or is_pinned:
             raise self.refusal(step, "other steps are placed by it; shape the loops first")
+
+    def _annotate(self, loop: Var, mark: Mark, verb: str) -> None:
+        self.require_loop(loop, verb)
+        if loop in self.marks or loop in self.kinds:
+            raise self.refusal(f"{verb} {loop.name}", "it must be a plain loop")
+        self.marks[loop], self.reshaped = mark, True
 
     def _mark(self, loop: Var, kind: LoopKind, verb: str) -> None:
         self.require_loop(loop, verb)
         step = f"{verb} {loop.name}"
-        if loop in self.kinds:
-            raise self.refusal(step, f"it is already {self.kinds[loop]}")
+        if loop in self.kinds or loop in self.marks:
+            raise self.refusal(step, f"it is already {self.kinds.get(loop, 'marked')}")
         limit = {"vector": MAX_LANES, "unrolled": MAX_UNROLL}.get(kind, loop.hi + 1)
         if loop.hi + 1 > limit:
             reason = f"its extent {extent(loop)} may exceed {limit}; split it first"
@@ -302,7 +391,10 @@ class Stage:
         for var, kind in kinds.items():
             if kind == "vector" and var is not order[-1]:
                 raise self.refusal(step, f"the vector loop {var.name} must be the innermost")
-            if kind == "parallel" and not self.reducing.isdisjoint(order[: order.index(var) + 1]):
+            around = order[: order.index(var) + 1]
+            if kind == "thread":
+                around = [other for other in around if kinds.get(other) != "thread"]
+            if kind in ("parallel", "block", "thread") and not self.reducing.isdisjoint(around):
                 reason = f"threads would race: {var.name} is reduced over, or inside a loop that is"
                 raise self.refusal(step, reason)
 

@@ -9,17 +9,11 @@ from tensmith.ir import Target, Var
 from tensmith.targets.cpu.rules import pointwise, reduction
 from tensmith.targets.cpu.rules.contraction import Contraction, pack, schedule_contraction
 from tensmith.targets.cpu.rules.inlining import inline_stages
-from tensmith.targets.cpu.rules.structure import (
-    CACHE_LINE,
-    LARGE,
-    hoist_unit_loops,
-    reduces_along_memory,
-    selectors,
-    trips,
-)
+from tensmith.targets.cpu.rules.structure import CACHE_LINE, selectors
 from tensmith.targets.cpu.rules.tiling import Tiling, choose_tiling, refit_rows
 from tensmith.targets.cpu.rules.transformed import periods, schedule_transformed
 from tensmith.tir import Schedule, Stage
+from tensmith.tir.schedule.structure import LARGE, hoist_unit_loops, reduces_along_memory, trips
 
 _MOST_RECOMPUTATION = 1.7
 _MOST_WORK_OF_A_GUEST = 256

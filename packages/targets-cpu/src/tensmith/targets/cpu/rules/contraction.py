@@ -12,20 +12,12 @@ import math
 from dataclasses import dataclass
 
 from tensmith import ir, tir
-from tensmith.ir import Const, Expr, Var, ops
+from tensmith.ir import Expr, Var, ops
 from tensmith.ir.pairs import Dot
-from tensmith.targets.cpu.rules.structure import (
-    CACHE_LINE,
-    LONG_CHAIN,
-    fuse_contiguous,
-    operations,
-    real,
-    selectors,
-    step,
-    trips,
-)
+from tensmith.targets.cpu.rules.structure import CACHE_LINE, LONG_CHAIN, fuse_contiguous, selectors
 from tensmith.targets.cpu.rules.tiling import Problem, Tiling
 from tensmith.tir import Schedule, Stage
+from tensmith.tir.schedule.structure import group_size, is_constant, operations, real, step, trips
 
 _STREAMING_DISTANCE = 2048
 _FEWEST_ROWS_TO_PACK_FOR = 4
@@ -55,7 +47,7 @@ class Contraction:
             return None
         *others, column = real(axes)
         for scalar, factor in (stage.term.args, stage.term.args[::-1]):
-            vector, group = _as_stored(factor), _group_size(scalar, column)
+            vector, group = _as_stored(factor), group_size(scalar, column)
             if column not in vector.free or (column in scalar.free and group is None):
                 continue
             if vector in ir.walk(stage.value, stage.init):
@@ -78,7 +70,7 @@ class Contraction:
             columns=self.group or sizes[self.column],
             depth=ir.product(map(tir.extent, stage.reduce_axes)),
             element_bytes=stage.total.dtype.bytes,
-            constant=_is_constant(self.vector),
+            constant=is_constant(self.vector),
             is_float=stage.total.dtype.is_float,
         )
 
@@ -86,25 +78,11 @@ class Contraction:
 def _as_stored(factor: Expr) -> Expr:
     """Narrow weights stay narrow in their panels, and are widened as they are read."""
     is_widened = ir.is_op(factor, ops.CAST) and factor.args[0].dtype.is_narrow
-    return factor.args[0] if is_widened and _is_constant(factor) else factor
-
-
-def _is_constant(operand: Expr) -> bool:
-    return all(buffer.scope == "constant" for buffer in tir.buffers(operand))
+    return factor.args[0] if is_widened and is_constant(factor) else factor
 
 
 def _is_worth_packing(operand: Expr, rows: list[Var]) -> bool:
-    return _is_constant(operand) or trips(rows) >= _FEWEST_ROWS_TO_PACK_FOR
-
-
-def _group_size(operand: Expr, column: Var) -> int | None:
-    """`d`, if `operand` depends on the column only through `column // d`."""
-    for node in ir.walk(operand):
-        if ir.is_op(node, ops.FLOORDIV) and node.args[0] is column:
-            size = node.args[1]
-            if isinstance(size, Const) and column not in ir.substitute(operand, {node: 0}).free:
-                return int(size.value)
-    return None
+    return is_constant(operand) or trips(rows) >= _FEWEST_ROWS_TO_PACK_FOR
 
 
 def pack(schedule: Schedule, stage: Stage, roles: Contraction, tiling: Tiling) -> Stage | None:
@@ -162,7 +140,7 @@ def schedule_contraction(stage: Stage, roles: Contraction, tiling: Tiling) -> li
             block, row = stage.split(row, tiling.row_block)
             (blocks if tiling.whole_matrices else outer).append(block)
         # The tile was not fitted to a symbolic height, and a last strip of one row is slow.
-        is_open = bool(ir.symbols([stage.extents[row]])) and _is_constant(roles.vector)
+        is_open = bool(ir.symbols([stage.extents[row]])) and is_constant(roles.vector)
         strip, row = stage.split(row, tiling.rows, even=is_open)
         strips, tile = [strip], [row, *tile]
     outer += groups  # inside the row blocks, so that no two cores share a row's cache lines

@@ -5,8 +5,9 @@ from __future__ import annotations
 from tensmith import ir, tir
 from tensmith.ir import ops
 from tensmith.targets.cpu.rules.contraction import Contraction
-from tensmith.targets.cpu.rules.structure import operations, selectors, trips
+from tensmith.targets.cpu.rules.structure import selectors
 from tensmith.tir import Schedule, Stage
+from tensmith.tir.schedule.structure import operations, trips
 
 
 def inline_stages(schedule: Schedule) -> None:

@@ -13,18 +13,20 @@ from tensmith.targets.cpu.rules.structure import (
     balanced,
     fuse_contiguous,
     innermost,
-    is_weight,
     lanes,
-    operations,
     prefetch_next_part,
-    real,
-    reduces_along_memory,
     selectors,
-    step,
-    trips,
 )
 from tensmith.targets.cpu.rules.tasks import share_out
 from tensmith.tir import Stage
+from tensmith.tir.schedule.structure import (
+    is_weight,
+    operations,
+    real,
+    reduces_along_memory,
+    step,
+    trips,
+)
 
 _MOST_REPEATS = 64
 _SQUARE = 16

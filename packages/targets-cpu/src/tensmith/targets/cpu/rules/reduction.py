@@ -6,19 +6,21 @@ from tensmith import ir, tir
 from tensmith.ir import Var
 from tensmith.targets.cpu.rules.structure import (
     CHAINS,
-    LARGE,
     balanced,
     fuse_contiguous,
     lanes,
-    operations,
     prefetch_next_part,
+)
+from tensmith.targets.cpu.rules.tasks import TASKS_PER_CORE, share_out
+from tensmith.tir import Stage
+from tensmith.tir.schedule.structure import (
+    LARGE,
+    operations,
     real,
     reduces_along_memory,
     step,
     trips,
 )
-from tensmith.targets.cpu.rules.tasks import TASKS_PER_CORE, share_out
-from tensmith.tir import Stage
 
 _SHORTEST_COLUMN = 16
 _WIDEST_RUN = 1024

@@ -5,32 +5,19 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Iterable
 
 from tensmith import ir, tir
-from tensmith.ir import Const, Expr, Var, ops
+from tensmith.ir import Const, Var, ops
 from tensmith.tir import Stage
+from tensmith.tir.schedule.structure import operations, real, step
 
 CACHE_LINE = 64
 LONG_CHAIN = 16
 """An expression of more operations than this is bound by their latency, and short of registers."""
-LARGE = 1024
-"""For a symbolic size, where guessing too low would cost without bound."""
 CHAINS = 4
 """Independent accumulators, to hide the latency of an addition."""
-_FEWEST_READS_TO_PACK_FOR = 16
 _MOST_SELECTED = 16
 _MOST_SELECTED_IN_ALL = 512
-
-
-def trips(loops: Iterable[Var], typical: int = 96) -> int:
-    """About how many iterations a nest of these loops has."""
-    return math.prod(ir.estimate(tir.extent(var), typical) for var in loops)
-
-
-def real(loops: Iterable[Var]) -> list[Var]:
-    """The loops that can run more than once."""
-    return [var for var in loops if var.hi > 0]
 
 
 def innermost(loops: list[Var], most: int) -> list[Var]:
@@ -45,35 +32,6 @@ def lanes(stage: Stage, target: ir.Target) -> int:
         x for x in (stage.target, *stage.loads()) if x.free.intersection(real(stage.loops)[-1:])
     ]
     return target.lanes(max(x.dtype.bytes for x in (stage.target, stage.total, *streamed)))
-
-
-def operations(expr: Expr) -> int:
-    """Roughly how many instructions a vector of `expr` takes."""
-    nodes = [x for x in ir.walk(expr) if x.dtype is not ir.INDEX and not isinstance(x, Const)]
-    return sum(16 if isinstance(x, ir.Apply) and x.op in ops.TRANSCENDENTALS else 1 for x in nodes)
-
-
-def step(access: tir.Load, var: Var) -> int | None:
-    """How many elements apart consecutive iterations of `var` read, if that is constant."""
-    slope = ir.stride(access.position, var)
-    return slope.value if isinstance(slope, Const) else None
-
-
-def is_weight(stage: Stage, load: tir.Load) -> bool:
-    """Whether a copy in any layout costs next to nothing: it is constant, or is read many times."""
-    reads = trips(var for var in stage.axes if var not in load.free)
-    return load.buffer.scope == "constant" or reads >= _FEWEST_READS_TO_PACK_FOR
-
-
-def reduces_along_memory(stage: Stage) -> bool:
-    """Whether vectors are better laid along the reduction than along the result."""
-    taps, columns = real(stage.reduce_axes), real(stage.axes)
-    if not taps or not columns:
-        return bool(taps)
-    loads = [x for x in ir.find(tir.Load, stage.term) if not is_weight(stage, x)]
-    is_short = taps[-1].hi < CHAINS  # a window that slides along memory, and fills no vector
-    near = (0, 1, 2) if is_short else (0, 1)
-    return any(step(x, taps[-1]) in (1, 2) and step(x, columns[-1]) not in near for x in loads)
 
 
 def selectors(stage: Stage) -> list[Var]:
@@ -127,11 +85,6 @@ def prefetch_next_part(stage: Stage, part: int, loop: Var, lane: Var) -> None:
             for offset in range(0, int(lane.hi) + 1, CACHE_LINE // load.dtype.bytes):
                 ahead = ir.substitute(load.position, {lane: offset}) + part
                 stage.prefetch(load.buffer, [*[0] * (load.buffer.ndim - 1), ahead], loop)
-
-
-def hoist_unit_loops(stage: Stage) -> None:
-    """Moves loops of one iteration out of the way, so that the others are adjacent."""
-    stage.reorder(*sorted(stage.loops, key=lambda var: (var in stage.reducing, var.hi > 0)))
 
 
 def balanced(size: ir.Dim, most: int, multiple: int = 1) -> int:

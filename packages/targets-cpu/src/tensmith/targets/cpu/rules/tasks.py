@@ -6,8 +6,9 @@ import math
 
 from tensmith import ir, tir
 from tensmith.ir import Var
-from tensmith.targets.cpu.rules.structure import balanced, trips
+from tensmith.targets.cpu.rules.structure import balanced
 from tensmith.tir import Stage
+from tensmith.tir.schedule.structure import trips
 
 TASK_CYCLES = 6_000
 """The least work that is worth handing to another core."""

@@ -8,9 +8,10 @@ cache.
 from __future__ import annotations
 
 from tensmith.ir import Var
-from tensmith.targets.cpu.rules.structure import real, selectors
+from tensmith.targets.cpu.rules.structure import selectors
 from tensmith.targets.cpu.rules.tiling import Tiling
 from tensmith.tir import Stage
+from tensmith.tir.schedule.structure import real
 
 
 def periods(stage: Stage, transform: Stage) -> dict[Var, int] | None:
