@@ -12,11 +12,11 @@ from tensmith.targets.opencl import operators
 from tensmith.targets.opencl.source import Value, Writer, literal, type_for
 
 
-def needs_float64(root: Expr) -> bool:
-    """Whether `root` holds a float64, or a conversion that rounds by way of one."""
+def needs_float64(roots: Sequence[Expr]) -> bool:
+    """Whether they hold a float64, or a conversion that rounds by way of one."""
     return any(
         node.dtype is ir.FLOAT64 or (_is_narrowing(node) and _holds_float64(_bitwise(node)))
-        for node in ir.walk(root)
+        for node in ir.walk(*roots)
     )
 
 
