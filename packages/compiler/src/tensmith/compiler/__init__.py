@@ -8,13 +8,14 @@ from typing import Any
 
 from tensmith import ir, runtime
 from tensmith.compiler.pipeline import PRECISIONS, STAGES, Pipeline, ShapeOverrides, TargetLike
-from tensmith.compiler.plugins import Backend, Frontend, resolve_target
+from tensmith.compiler.plugins import Backend, DeviceBackend, Frontend, resolve_target
 from tensmith.compiler.sources import resolve
 
 __all__ = [
     "PRECISIONS",
     "STAGES",
     "Backend",
+    "DeviceBackend",
     "Frontend",
     "build",
     "compile",
@@ -38,10 +39,11 @@ def compile(
 
     source: a path, `hf://owner/repo/file`, an `onnx.ModelProto`, a graph or a loop-IR function.
     shapes: input name to shape. A dimension is a size or a name; what is not pinned stays symbolic.
-    target: a name such as `native` or `x86-64-v3`, or JSON that adjusts one. This machine must
-        be able to run it; `build` takes any.
+    target: a name such as `native`, `x86-64-v3` or `cuda`, or JSON that adjusts one. This machine
+        must be able to run it; `build` takes any.
     threads: by default, one for each core that the process may use.
     precision: `bfloat16` lets dense layers and convolutions round their operands to that type.
+        So do `float16` on a GPU, and `tf32` on one with tensor cores.
     """
     if example_inputs is not None:
         raise ir.UnsupportedError(
@@ -52,7 +54,12 @@ def compile(
     threads = runtime.thread_count(threads)
     target = resolve_target(target)
     remedy = "to save it for another machine, use compiler.build() or `tensmith compile`"
-    runtime.require_compatible(target.triple, target.features, remedy)
+    host = resolve_target(target.host) if target.host else target
+    runtime.require_compatible(host.triple, host.features, remedy)
+    if target.host:
+        from tensmith.runtime import devices
+
+        devices.require(target.kind, target.cpu, remedy)
     return runtime.Model(build(source, shapes=shapes, target=target, precision=precision), threads)
 
 
@@ -63,7 +70,7 @@ def build(
     target: TargetLike = "native",
     precision: str = "float32",
 ) -> runtime.Artifact:
-    """Compiles without loading, so the target may be a CPU other than this one."""
+    """Compiles without loading, so the target may be a machine other than this one."""
     with _refusing_deep_nesting():
         return Pipeline(source, shapes, target, precision).artifact()
 

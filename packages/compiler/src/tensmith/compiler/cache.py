@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
 import xxhash
 
 import tensmith
@@ -38,13 +37,19 @@ def _compiler_digest() -> bytes:
     return digest.digest()
 
 
+def _folder() -> Path:
+    if chosen := os.environ.get("TENSMITH_CACHE_DIR"):
+        return Path(chosen)
+    import platformdirs
+
+    return platformdirs.user_cache_path("tensmith")
+
+
 class ObjectCache:
     """A cache never fails a compile: an entry that cannot be read or written is simply absent."""
 
     def __init__(self, context: str) -> None:
-        self.folder = Path(
-            os.environ.get("TENSMITH_CACHE_DIR") or platformdirs.user_cache_path("tensmith")
-        )
+        self.folder = _folder()
         self._context = _compiler_digest() + context.encode()
         self._trim_is_due = False
 

@@ -12,14 +12,14 @@ from contextlib import contextmanager, nullcontext
 from tensmith import ir, runtime, tir
 from tensmith.compiler import storage
 from tensmith.compiler.interface import Interface
-from tensmith.compiler.kernels import ScheduledProgram
+from tensmith.compiler.kernels import Call, ScheduledProgram
 from tensmith.compiler.steps import Choose, Define, Launch, Repeat, Step, Transfer, walk
 from tensmith.compiler.weights import Constant
 from tensmith.graph import LARGEST_SIZE, Merge
 from tensmith.ir import HANDLE, INDEX, Dim, Expr, Guard, Symbol
 from tensmith.runtime.abi import OUT_OF_MEMORY, PLAN, RUN, Frame
 
-_THREADS = Symbol("threads")
+THREADS = Symbol("threads")
 _LARGEST_MAGNITUDE = 2.0**60
 
 
@@ -37,12 +37,17 @@ class Host:
         self.passed |= {
             x.tensor: word for at, (x, word) in outputs if at not in interface.late_outputs
         }
-        self.storage = storage.Storage(scheduled, {*self.passed, *weights}, _THREADS)
+        self.storage = storage.Storage(scheduled, {*self.passed, *weights}, THREADS)
         self.slots = len(set(self.storage.slots.values()))
         self.timed = [x for x in self.program.steps if isinstance(x, Launch | Choose | Repeat)]
         self.failures: dict[str, int] = {}
-        self.functions = [_Plan(self).function(), _Run(self).function()]
-        self.functions += [storage.reserve()] if self.slots else []
+        self.functions = [_Plan(self).function(), *self._run_functions()]
+
+    def _run_functions(self) -> list[tir.Function]:
+        return [Run(self).function(), *([storage.reserve()] if self.slots else [])]
+
+    def status(self, failure: str) -> int:
+        return self.failures.setdefault(failure, len(self.failures) + 1)
 
     @property
     def kernels(self) -> Iterator[runtime.KernelInfo]:
@@ -66,7 +71,7 @@ class _Function:
     def __init__(self, host: Host) -> None:
         self.host, self.b, self.frame = host, tir.Builder(), host.interface.frame
         self._bounded: ChainMap[Expr, None] = ChainMap()
-        self.b.emit(tir.Let(_THREADS, self.frame[Frame.THREADS]))
+        self.b.emit(tir.Let(THREADS, self.frame[Frame.THREADS]))
         for size, word in host.interface.dimensions.items():
             if isinstance(size, Symbol):
                 self.b.emit(tir.Let(size, word))
@@ -74,7 +79,7 @@ class _Function:
     def fail_if(self, condition: Expr, message: str) -> None:
         if condition is not ir.FALSE:
             with self.b.when(condition):
-                self.b.leave(self.host.failures.setdefault(message, len(self.host.failures) + 1))
+                self.b.leave(self.host.status(message))
 
     def bound(self, *sizes: Dim) -> None:
         """Fails if a sum or product within the sizes gets large in floats, which do not wrap."""
@@ -143,7 +148,9 @@ class _Plan(_Function):
         return self.b.function(PLAN, self.frame, sizes, returns=INDEX)
 
 
-class _Run(_Function):
+class Run(_Function):
+    """The methods that touch a tensor's memory come last, and a device has others for them."""
+
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         b, places = self.b, host.storage
@@ -163,7 +170,7 @@ class _Run(_Function):
         cells = b.allocate("merged", (len(merged),), INDEX)
         self._cells = {symbol: cells[at] for at, symbol in enumerate(merged)}
 
-    def function(self) -> tir.Function:
+    def function(self, *params: tir.Buffer) -> tir.Function:
         b, host, interface = self.b, self.host, self.host.interface
         b.store(self.frame[Frame.FAILED], 0)
         self._read_clock(0)
@@ -182,14 +189,13 @@ class _Run(_Function):
         for size, word in interface.late_dimensions:
             b.store(word, size)
         b.leave(0)
-        return b.function(RUN, self.frame, returns=INDEX)
+        return b.function(RUN, self.frame, *params, returns=INDEX)
 
     def _read_clock(self, at: int, flops: Dim = 0) -> None:
         count = len(self.host.timed)
         with self.b.when(self._clock > 0):
             record = self.b.bind("record", (3 * count + 2,), INDEX, self._clock.astype(HANDLE))
-            kind = ir.const(time.CLOCK_MONOTONIC, ir.INT32)
-            self.b.call("clock_gettime", kind, record.address(2 * at))
+            self._note_time(record.address(2 * at))
             if not self.host.program.is_early(flops):
                 self.b.store(record[2 * count + 1 + at], flops)
 
@@ -205,7 +211,8 @@ class _Run(_Function):
                 self.bound(step.condition)
                 self.fail_if(~step.condition, step.message)
             case Define(tensors=[tensor]):
-                sizes = b.bind("sizes", (len(step.symbols),), INDEX, self._address(tensor))
+                address = self._readable(tensor, len(step.symbols) * INDEX.bytes)
+                sizes = b.bind("sizes", (len(step.symbols),), INDEX, address)
                 self.define(step, [sizes[at] for at in range(len(step.symbols))])
             case Define():
                 self.define(step, step.values)
@@ -236,25 +243,16 @@ class _Run(_Function):
         for merge in merges:
             self.b.emit(tir.Let(merge.symbol, self._cells[merge.symbol]))
 
-    def _reserve(self, tensor: Hashable, size: Dim, kept: Dim = 0) -> None:
-        self.bound(size)
-        slot = self.frame.address(self._slots[tensor])
-        with self.b.when(ir.equal(self.b.evaluate(storage.RESERVE, slot, size, kept), 0)):
-            self.b.leave(OUT_OF_MEMORY)
-
     def _launch(self, step: Launch) -> None:
-        call = self.host.calls[step]
         for written in (step.tensors[-1], step):
             if written in self._slots:
                 self._reserve(written, self.host.storage.sizes[written])
-        pool = ir.select(step.is_brief, 0, self._pool)  # a schedule cannot know of symbolic sizes
-        context = pool.astype(HANDLE), self._address(step), self.frame.address(Frame.FAILED)
-        arguments = *context, *map(self._address, call.tensors), *call.sizes
         # Data may ask for an empty tensor whose other axes would take for ever to go through.
         is_sized_late = not self.host.program.is_early(size := step.tensors[-1].type.size)
-        with self.b.when(ir.as_expr(size) > 0) if is_sized_late else nullcontext():
-            self.b.call(call.kernel.scheduled.name, *arguments)
-        if step.failure:
+        call = self.host.calls[step]
+        with self.b.when(ir.as_expr(size) > 0) if is_sized_late else nullcontext(), self.nested():
+            self._compute(call)
+        if step.failure and call.kernel.grids is None:
             self.fail_if(self.frame[Frame.FAILED] > 0, step.failure)
 
     def _transfer(self, step: Transfer) -> None:
@@ -267,4 +265,28 @@ class _Run(_Function):
                 b.store(ours, held)
             return
         self._reserve(step.target, kept + step.size, kept)
-        b.call("memcpy", self._address(step.target, kept), self._address(step.source), step.size)
+        self._copy(self._address(step.target, kept), self._address(step.source), step.size)
+
+    def _call(self, call: Call, workspace: Expr, tensors: Iterable[Expr]) -> None:
+        pool = ir.select(call.step.is_brief, 0, self._pool)  # a schedule cannot know of sizes
+        context = pool.astype(HANDLE), workspace, self.frame.address(Frame.FAILED)
+        self.b.call(call.kernel.scheduled.name, *context, *tensors, *call.sizes)
+
+    def _compute(self, call: Call) -> None:
+        self._call(call, self._address(call.step), map(self._address, call.tensors))
+
+    def _readable(self, tensor: Hashable, size: int) -> Expr:
+        """An address at which this function can read the first bytes of a tensor."""
+        return self._address(tensor)
+
+    def _reserve(self, tensor: Hashable, size: Dim, kept: Dim = 0) -> None:
+        self.bound(size)
+        slot = self.frame.address(self._slots[tensor])
+        with self.b.when(ir.equal(self.b.evaluate(storage.RESERVE, slot, size, kept), 0)):
+            self.b.leave(OUT_OF_MEMORY)
+
+    def _copy(self, target: Expr, source: Expr, size: Dim) -> None:
+        self.b.call("memcpy", target, source, size)
+
+    def _note_time(self, record: Expr) -> None:
+        self.b.call("clock_gettime", ir.const(time.CLOCK_MONOTONIC, ir.INT32), record)

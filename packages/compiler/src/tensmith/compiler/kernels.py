@@ -6,10 +6,12 @@ import dataclasses
 from dataclasses import dataclass
 
 from tensmith import ir, tir
-from tensmith.compiler.plugins import Backend
+from tensmith.compiler.plugins import Machine
 from tensmith.compiler.steps import Launch, Program
 from tensmith.graph import Value
 from tensmith.ir import Dim, Expr, Symbol
+
+_CPU_LINE, _DEVICE_LINE = 64, 128
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -22,6 +24,10 @@ class Kernel:
     """The bytes that all threads share, and those for each."""
     symbols: tuple[Symbol, ...]
     """Those that `scheduled` takes."""
+    grids: tuple[tir.Grid, ...] | None = None
+    """Its launches, if it runs on a device."""
+    refusal: str = ""
+    """Why it runs on the CPU, though the target is a device."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,26 +50,38 @@ class Call:
     tensors: tuple[Value | Packed, ...]
     sizes: tuple[Expr, ...]
     workspace: tuple[Expr, Expr]
+    blocks: tuple[Expr, ...]
+    """For each of the kernel's grids."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class ScheduledProgram:
     program: Program
     calls: tuple[Call, ...]
+    alignment: int
+    """That of the weights and of the tensors in the arena, in bytes."""
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return list({call.kernel.scheduled.name: call.kernel for call in self.calls}.values())
 
     @property
     def functions(self) -> list[tir.Function]:
-        return list(
-            {call.kernel.scheduled.name: call.kernel.scheduled for call in self.calls}.values()
-        )
+        """The distinct kernels that run on the CPU."""
+        return [kernel.scheduled for kernel in self.kernels if kernel.grids is None]
+
+    @property
+    def grids(self) -> list[tir.Grid]:
+        return [grid for kernel in self.kernels for grid in kernel.grids or ()]
 
     def __repr__(self) -> str:
-        return "\n\n".join(map(str, self.functions))
+        return "\n\n".join(
+            (f"# On the CPU: {x.refusal}\n" if x.refusal else "") + str(x.scheduled)
+            for x in self.kernels
+        )
 
 
-def schedule(
-    program: Program, backend: Backend, target: ir.Target, *, trusted: bool
-) -> ScheduledProgram:
+def schedule(program: Program, machine: Machine, *, trusted: bool) -> ScheduledProgram:
     """A function that is not `trusted` gets a check on each access that may be out of bounds."""
     kernels: dict[str, Kernel] = {}
     renamings: dict[int, tuple[Kernel, ir.Substitution]] = {}
@@ -71,12 +89,7 @@ def schedule(
     def kernel_for(original: tir.Function) -> Kernel:
         if (key := ir.structural_hash(original)) not in kernels:
             function = original if trusted else tir.check_bounds(original)
-            if any(isinstance(stmt, tir.Block) for stmt in tir.statements(function.body)):
-                function = backend.schedule(function, target)
-            tir.verify(function)
-            function = dataclasses.replace(function, name=f"kernel_{ir.structural_hash(function)}")
-            symbols = tuple(tir.symbols(function))
-            kernels[key] = Kernel(original, function, backend.workspace(function), symbols)
+            kernels[key] = _place(original, function, machine)
         return kernels[key]
 
     calls = []
@@ -86,7 +99,30 @@ def schedule(
             pairs = zip(tir.symbols(kernel.original), tir.symbols(step.function), strict=True)
             renamings[id(step.function)] = kernel, ir.Substitution(dict(pairs))
         calls.append(_bind(step, *renamings[id(step.function)]))
-    return ScheduledProgram(program, tuple(calls))
+    return ScheduledProgram(program, tuple(calls), _DEVICE_LINE if machine.device else _CPU_LINE)
+
+
+def _place(original: tir.Function, function: tir.Function, machine: Machine) -> Kernel:
+    """Schedules a kernel for the device if there is one and it can, and otherwise for the CPU."""
+    refusal = ""
+    if device := machine.device:
+        try:
+            function = _finished(device.schedule(function, machine.target))
+        except ir.UnsupportedError as error:
+            refusal = str(error) or "it has no schedule for the device"
+        else:
+            symbols, grids = tuple(tir.symbols(function)), device.grids(function, machine.target)
+            return Kernel(original, function, device.workspace(function), symbols, tuple(grids))
+    if any(isinstance(stmt, tir.Block) for stmt in tir.statements(function.body)):
+        function = machine.cpu.schedule(function, machine.host)
+    function = _finished(function)
+    symbols = tuple(tir.symbols(function))
+    return Kernel(original, function, machine.cpu.workspace(function), symbols, refusal=refusal)
+
+
+def _finished(function: tir.Function) -> tir.Function:
+    tir.verify(function)
+    return dataclasses.replace(function, name=f"kernel_{ir.structural_hash(function)}")
 
 
 def _bind(step: Launch, kernel: Kernel, rename: ir.Substitution) -> Call:
@@ -99,4 +135,5 @@ def _bind(step: Launch, kernel: Kernel, rename: ir.Substitution) -> Call:
         tuple(tensors.get(x) or Packed(kernel, x, sources) for x in kernel.scheduled.buffers),
         tuple(map(rename, kernel.symbols)),
         (shared, private),
+        tuple(rename(ir.as_expr(grid.blocks)) for grid in kernel.grids or ()),
     )

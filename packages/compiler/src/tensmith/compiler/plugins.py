@@ -14,6 +14,8 @@ from tensmith.ir import Dim, Target
 
 Shapes = Mapping[str, tuple[int | str, ...]]
 
+_EXTRAS = ("cuda", "opencl")
+
 
 class Frontend(Protocol):
     """An object in the entry point group `tensmith.frontends`."""
@@ -29,7 +31,7 @@ class Frontend(Protocol):
         """The other files in its folder that a model's file names, relative to that folder."""
 
 
-class Backend(Protocol):
+class _Generator(Protocol):
     """An object in the group `tensmith.targets`, under the name that is its targets' `kind`.
 
     A module is lowered code in a form of the back end's own, which `str` can show.
@@ -48,6 +50,14 @@ class Backend(Protocol):
     def workspace(self, kernel: tir.Function) -> tuple[Dim, Dim]:
         """The bytes that a kernel needs for temporaries: once, and for each thread."""
 
+    def emit_object(self, module: Any, target: Target) -> bytes: ...
+
+    def emit_text(self, module: Any, target: Target, *, assembly: bool) -> str: ...
+
+
+class Backend(_Generator, Protocol):
+    """For targets that have no `host`."""
+
     def lower_kernel(self, kernel: tir.Function) -> Any:
         """A function of the pool, the workspace, the failure flag, the buffers and the symbols."""
 
@@ -55,9 +65,18 @@ class Backend(Protocol):
 
     def lower_support(self) -> Any: ...
 
-    def emit_object(self, module: Any, target: Target) -> bytes: ...
 
-    def emit_text(self, module: Any, target: Target, *, assembly: bool) -> str: ...
+class DeviceBackend(_Generator, Protocol):
+    """For targets that have a `host`. Their `kind` also names the runtime's device API.
+
+    `schedule` is given hand-written loops too. If it raises `ir.UnsupportedError`, the kernel runs
+    on the host, and the message says why. `emit_object` gives the text of one entry point.
+    """
+
+    def grids(self, kernel: tir.Function, target: Target) -> list[tir.Grid]:
+        """The launches that compute a scheduled kernel, in order."""
+
+    def lower_grid(self, grid: tir.Grid, target: Target) -> Any: ...
 
 
 @functools.cache
@@ -83,25 +102,52 @@ def companions(path: Path) -> list[str]:
     return [name for x in frontends if x.accepts(path) for name in x.companions(path)]
 
 
-def backend_for(target: Target) -> Backend:
+class Machine:
+    """A target's CPU and its device, if it is one, with their back ends."""
+
+    def __init__(self, target: Target) -> None:
+        self.target, self.host = target, resolve_target(target.host) if target.host else target
+        self.cpu: Backend = _backend(self.host)
+        self.device: DeviceBackend | None = _backend(target) if target.host else None
+
+
+def _backend(target: Target) -> Any:
     if target.kind not in (entries := _installed("targets")):
-        raise ir.UnsupportedError(f"no installed back end has targets of the kind {target.kind!r}")
-    backend: Backend = entries[target.kind].load()
+        raise ir.UnsupportedError(
+            f"no installed back end has targets of the kind {target.kind!r}{_remedy(target.kind)}"
+        )
+    backend = entries[target.kind].load()
+    if bool(target.host) != hasattr(backend, "grids"):
+        raise ir.CompileError(
+            f"the target {target.name!r} is not valid: a device must have a host, and a CPU none"
+        )
     return backend
+
+
+def _remedy(name: str) -> str:
+    kind = name.partition("-")[0]
+    is_missing = kind in _EXTRAS and kind not in _installed("targets")
+    return f"; install it with: pip install 'tensmith[{kind}]'" if is_missing else ""
 
 
 def resolve_target(description: Target | str | Mapping[str, Any]) -> Target:
     """A checked target from a name or JSON."""
     target = description if isinstance(description, Target) else Target.parse(description, _named)
-    backend_for(target).validate(target)
+    _backend(target).validate(target)
+    if target.host and _named(target.host).host:
+        raise ir.CompileError(f"the target {target.name!r} is not valid: its host is not a CPU")
     return target
 
 
 def _named(name: str) -> Target:
     known: dict[str, Target] = {}
-    for entry in _installed("targets").values():
-        known |= entry.load().targets()
+    entries = _installed("targets")
+    # To list its targets a back end may start a driver, so the likeliest are asked first.
+    for kind in sorted(entries, key=lambda kind: (not name.startswith(kind), kind != "cpu")):
+        known |= entries[kind].load().targets()
         if name in known:
             return known[name]
     choices = ", ".join(known) or "none (pip install tensmith-targets-cpu)"
-    raise ir.UnsupportedError(f"there is no target {name!r}; the installed ones are {choices}")
+    raise ir.UnsupportedError(
+        f"there is no target {name!r}; the installed ones are {choices}{_remedy(name)}"
+    )

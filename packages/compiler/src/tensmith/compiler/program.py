@@ -183,7 +183,7 @@ def from_function(function: tir.Function) -> Program:
         )
     names = unique_names(buffer.name for buffer in buffers)
     tensors = {x: Value(x.type, Span(name)) for x, name in zip(buffers, names, strict=True)}
-    written, filled = tir.written(function.body), _filled_before_use(function.body)
+    written, filled = tir.written(function.body), filled_before_use(function.body)
     spans = (Span(function.name),)
     steps = [
         Launch(_zeros(x.type), (tensors[x],), spans, "") for x in buffers if x in written - filled
@@ -196,7 +196,7 @@ def from_function(function: tir.Function) -> Program:
     )
 
 
-def _filled_before_use(body: tir.Stmt) -> set[tir.Buffer]:
+def filled_before_use(body: tir.Stmt) -> set[tir.Buffer]:
     """The buffers that a block is sure to set before anything else touches them."""
     filled: set[tir.Buffer] = set()
     touched: set[object] = set()

@@ -35,7 +35,7 @@ class Storage:
         }
         for call in scheduled.calls:
             shared, private = call.workspace
-            if (size := ir.as_dim(shared + private * threads)) != 0:
+            if (size := ir.as_dim(shared + private * threads)) != 0 and not call.kernel.refusal:
                 self.sizes[call.step] = size
 
         # The sizes in a region need not make sense unless it runs.
@@ -48,9 +48,11 @@ class Storage:
             for x, size in self.sizes.items()
             if x in passed or not program.is_early(size) or (x in inner and ir.symbols([size]))
         }
-        self.arena = graph.plan_memory(
-            uses, {x: n for x, n in self.sizes.items() if x not in in_slots}
-        )
+        in_arena = {x: n for x, n in self.sizes.items() if x not in in_slots}
+        if ir.aligned(1) != scheduled.alignment:
+            step = 2 * scheduled.alignment  # each lies in the middle of its room
+            in_arena = {x: ir.as_dim(ir.ceildiv(n, step) * step) for x, n in in_arena.items()}
+        self.arena = graph.plan_memory(uses, in_arena)
         self.slots = graph.plan_memory(uses, in_slots).slots
         self.moves: set[Transfer] = set()
         """The transfers whose source is in a slot, and is not needed after them."""

@@ -24,7 +24,8 @@ def lay_out(scheduled: ScheduledProgram) -> tuple[dict[Constant, int], int]:
     tensors |= dict.fromkeys(x for step in others for x in tensors_of(step))
     tensors |= dict.fromkeys(output.tensor for output in scheduled.program.outputs)
     constants = [x for x in tensors if isinstance(x, Packed) or x.data is not None]
-    sizes = [ir.estimate(ir.aligned(x.type.bytes)) for x in constants]
+    line = scheduled.alignment
+    sizes = [ir.estimate(ir.ceildiv(x.type.bytes, line) * line) for x in constants]
     *offsets, total = itertools.accumulate(sizes, initial=0)
     return dict(zip(constants, offsets, strict=True)), total
 

@@ -1,8 +1,18 @@
 """Loading and running compiled models. It needs no other part of Tensmith."""
 
-from tensmith.runtime.artifact import FORMAT_VERSION, Artifact, KernelInfo, Port, TensorSpec, read
+from tensmith.runtime.artifact import (
+    FORMAT_VERSION,
+    Artifact,
+    DeviceCode,
+    GridCode,
+    HostKernel,
+    KernelInfo,
+    Port,
+    TensorSpec,
+    read,
+)
 from tensmith.runtime.containers import ContainerSpec, interface_of
-from tensmith.runtime.errors import FormatError, InputError, ModelError
+from tensmith.runtime.errors import DeviceError, FormatError, InputError, ModelError
 from tensmith.runtime.files import atomic_write
 from tensmith.runtime.host import require_compatible
 from tensmith.runtime.memory import allocate
@@ -12,7 +22,11 @@ __all__ = [
     "FORMAT_VERSION",
     "Artifact",
     "ContainerSpec",
+    "DeviceCode",
+    "DeviceError",
     "FormatError",
+    "GridCode",
+    "HostKernel",
     "InputError",
     "KernelInfo",
     "KernelTime",

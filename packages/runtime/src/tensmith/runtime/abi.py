@@ -30,6 +30,11 @@ it starts in the vector, its rank, and its sizes, followed by ones.
 
 The support code that comes with a model exports `tensmith_pool_create(threads)`, which gives the
 frame's pool, and `tensmith_parallel_for`, which the model's code imports.
+
+For a model on a device, `run` takes a second argument, the words of `Table`. The addresses of the
+weights, the arena, the inputs, the outputs and the slots are then the device's, and the caller
+allocates the slots. A function of the table takes the address of a request: a word for its answer,
+the number of arguments, and those. If it leaves the answer 0, `run` returns `INTERRUPTED`.
 """
 
 import enum
@@ -41,6 +46,7 @@ PARALLEL_FOR = "tensmith_parallel_for"
 
 MOST_THREADS = 1024
 OUT_OF_MEMORY = -1
+INTERRUPTED = -2
 
 
 class Frame(enum.IntEnum):
@@ -53,3 +59,26 @@ class Frame(enum.IntEnum):
     for each kernel, in which `run` puts the count of operations if `plan` could not."""
     FAILED = 5
     """Scratch, in which kernels report a failed check."""
+
+
+class Table(enum.IntEnum):
+    """What the functions ask of the device is done in order, but perhaps later."""
+
+    LAUNCH = 0
+    """(grid, blocks, *arguments)"""
+    COPY = 1
+    """(target, source, size)"""
+    FETCH = 2
+    """(size, *parts) answers with the address of that many bytes of host memory, when all earlier
+    work has ended and no flag is set. A part (offset, source, size) is copied into them."""
+    SEND = 3
+    """(target, offset, size) copies from the memory of the last `FETCH`."""
+    RESERVE = 4
+    """(word, size, kept) gives a larger block to the slot at that word of the frame."""
+    MARK = 5
+    """() notes the device's time, in place of a `timespec` in `Frame.CLOCK`."""
+    FLAGS = 6
+    """The device's address of a spare word, and then one for each failure message. A grid reports
+    a failed check there, and the caller looks when the run has ended."""
+    HOST_WEIGHTS = 7
+    """For the kernels that run on the CPU."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import struct
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from tensmith.runtime.errors import FormatError, ModelError
 from tensmith.runtime.files import atomic_write
 from tensmith.runtime.memory import Bytes, allocate
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _MAGIC = b"\x89TSM\r\n\x1a\n"
 _HEADER = struct.Struct("<8sQQQQ16s")  # magic, version, three section sizes, checksum
@@ -27,6 +27,7 @@ _ABSENT_FROM_VERSION_1 = {
     "draws": False,
     "ports": None,
     "frozen": (),
+    "device": None,
 }
 _PAGE = 4096
 _CHUNK = 1 << 18  # small enough to be hashed while it is still in the cache
@@ -60,9 +61,43 @@ class KernelInfo:
     nodes: tuple[str, ...]
 
 
+class GridCode(NamedTuple):
+    """An entry point on a device. Its first arguments are `pointers`, and the rest are sizes."""
+
+    name: str
+    threads: int
+    shared_bytes: int
+    pointers: int
+    text: bytes
+
+
+class HostKernel(NamedTuple):
+    """A kernel of a device's model that runs on the CPU."""
+
+    name: str
+    nodes: tuple[str, ...]
+    reason: str
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class DeviceCode:
+    """The part of a model that runs on a device."""
+
+    api: str
+    architecture: str
+    features: tuple[str, ...]
+    is_replayable: bool
+    """Whether a run only launches grids, and the same ones whenever the input shapes are."""
+    on_host: tuple[HostKernel, ...]
+    grids: tuple[GridCode, ...]
+
+
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Artifact:
-    """All that is needed to run a model. `abi` describes the code."""
+    """All that is needed to run a model. `abi` describes the code.
+
+    `triple` and `features` are the CPU's, even if there is a `device`.
+    """
 
     target: str
     triple: str
@@ -84,6 +119,7 @@ class Artifact:
     """How the inputs and the outputs are grouped, if some are not plain tensors."""
     frozen: tuple[str, ...] = ()
     """The source model's inputs that became constants, because it has values for them."""
+    device: DeviceCode | None = None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the `.tsm` file. If that fails, any file already at `path` is left as it was."""
@@ -103,6 +139,7 @@ class Artifact:
                 "draws": self.draws,
                 "ports": self.ports,
                 "frozen": self.frozen,
+                "device": self.device and _describe(self.device),
             }
         ).encode()
         code = b"".join(objects)
@@ -114,6 +151,10 @@ class Artifact:
             checksum.update(section)
         with atomic_write(path) as file:
             file.writelines([_HEADER.pack(*fields, checksum.digest()), *sections])
+
+
+def _describe(device: DeviceCode) -> dict[str, Any]:
+    return asdict(device) | {"grids": [(*x[:-1], x.text.decode()) for x in device.grids]}
 
 
 def read(path: str | os.PathLike[str]) -> Artifact:
@@ -144,16 +185,28 @@ def read(path: str | os.PathLike[str]) -> Artifact:
     return _assemble(_ABSENT_FROM_VERSION_1 | json.loads(manifest), code, weights)
 
 
-def _dtype(name: str) -> np.dtype[Any]:
+def dtype_named(name: str) -> np.dtype[Any]:
     if name not in np.sctypeDict:  # it takes 8 MB, so only a model that needs it pays
         import ml_dtypes  # noqa: F401 (teaches NumPy the names of its dtypes)
     return np.dtype(name)
 
 
+def _device(members: dict[str, Any]) -> DeviceCode:
+    return DeviceCode(
+        api=members["api"],
+        architecture=members["architecture"],
+        features=tuple(members["features"]),
+        is_replayable=members["is_replayable"],
+        on_host=tuple(HostKernel(name, tuple(x), why) for name, x, why in members["on_host"]),
+        grids=tuple(GridCode._make([*x, text.encode()]) for *x, text in members["grids"]),
+    )
+
+
 def _assemble(manifest: dict[str, Any], code: bytes, weights: Bytes) -> Artifact:
     def specs(key: str) -> tuple[TensorSpec, ...]:
         return tuple(
-            TensorSpec(name, _dtype(dtype), tuple(shape)) for name, dtype, shape in manifest[key]
+            TensorSpec(name, dtype_named(dtype), tuple(shape))
+            for name, dtype, shape in manifest[key]
         )
 
     def ports(side: int) -> tuple[Port, ...]:
@@ -179,4 +232,5 @@ def _assemble(manifest: dict[str, Any], code: bytes, weights: Bytes) -> Artifact
         draws=manifest["draws"],
         ports=manifest["ports"] and (ports(0), ports(1)),
         frozen=tuple(manifest["frozen"]),
+        device=manifest["device"] and _device(manifest["device"]),
     )

@@ -9,5 +9,9 @@ class FormatError(ModelError):
     """A file is not a `.tsm` model that this version can read."""
 
 
+class DeviceError(ModelError):
+    """A device is missing, is unfit for the model, or has failed."""
+
+
 class InputError(ModelError, ValueError):
     """The inputs do not fit the model."""

@@ -34,12 +34,16 @@ def allocate(size: int) -> Bytes:
     return whole[start : start + size]
 
 
-def copy_from(source: int, shape: Sequence[int], dtype: np.dtype[Any]) -> npt.NDArray[Any]:
-    """A new array, with the contents that lie at an address."""
+def empty(shape: Sequence[int], dtype: np.dtype[Any]) -> npt.NDArray[Any]:
     try:
-        array = np.empty(shape, dtype)
+        return np.empty(shape, dtype)
     except ValueError:  # NumPy limits the other sizes even if one is 0
         raise MemoryError(f"cannot make an array of the shape {list(shape)}") from None
+
+
+def copy_from(source: int, shape: Sequence[int], dtype: np.dtype[Any]) -> npt.NDArray[Any]:
+    """A new array, with the contents that lie at an address."""
+    array = empty(shape, dtype)
     ctypes.memmove(address(array), source, array.nbytes)
     return array
 

@@ -6,7 +6,7 @@ import itertools
 import operator
 import os
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +41,13 @@ class KernelTime:
 class Model:
     """A compiled model, ready to run. Any number of threads may call it at once."""
 
+    def __new__(cls, artifact: Artifact | None = None, threads: int | None = None) -> Model:
+        if artifact and artifact.device:
+            from tensmith.runtime.devices.model import DeviceModel
+
+            return object.__new__(DeviceModel)
+        return object.__new__(cls)
+
     def __init__(self, artifact: Artifact, threads: int | None = None) -> None:
         host.require_compatible(artifact.triple, artifact.features)
         self.artifact, self.threads = artifact, thread_count(threads)
@@ -55,6 +62,8 @@ class Model:
         named = {size for spec in artifact.inputs for size in spec.shape if isinstance(size, str)}
         self._first_tensor = len(Frame) + len(named)
         self._after_tensors = self._first_tensor + len(artifact.inputs) + len(artifact.outputs)
+        ranks = sum(len(artifact.outputs[at].shape) for at in artifact.late_outputs)
+        self._first_slot = self._after_tensors + 2 * artifact.draws + ranks
         self._is_dynamic = bool(artifact.late_outputs) or artifact.draws
         self._has_containers = artifact.ports is not None
         self._runs = itertools.count()
@@ -158,17 +167,26 @@ class Model:
             self._idle.append(call)
 
     def _run_dynamically(self, call: Call, results: list[Array]) -> None:
-        frame, at, specs = call.frame, self._after_tensors, self.artifact.outputs
         if self.artifact.draws:
-            frame[at], frame[at + 1] = next(self._runs), int.from_bytes(os.urandom(6)) >> 1
-            at += 2
+            self._seed(call.frame)
         call.slots.reclaim()
         if status := self._native_run(call.pointer):
             raise self._failure(status)
+        for late, source, shape, dtype in self._late_outputs(call.frame):
+            results[late] = call.slots.output(source, shape, dtype)
+
+    def _seed(self, frame: memoryview) -> None:
+        at = self._after_tensors
+        frame[at], frame[at + 1] = next(self._runs), int.from_bytes(os.urandom(6)) >> 1
+
+    def _late_outputs(
+        self, frame: memoryview
+    ) -> Iterator[tuple[int, int, list[int], np.dtype[Any]]]:
+        """The position, the address, the shape and the type of each."""
+        at, specs = self._after_tensors + 2 * self.artifact.draws, self.artifact.outputs
         for late in self.artifact.late_outputs:
             shape = frame[at : (at := at + len(specs[late].shape))].tolist()
-            source = frame[self._after_tensors - len(specs) + late]
-            results[late] = call.slots.output(source, shape, specs[late].dtype)
+            yield late, frame[self._after_tensors - len(specs) + late], shape, specs[late].dtype
 
     def _failure(self, status: int) -> Exception:
         if status == abi.OUT_OF_MEMORY:
@@ -176,12 +194,13 @@ class Model:
         return InputError(self.artifact.failures[status - 1])
 
     def _new_call(self) -> Call:
-        artifact = self.artifact
-        ranks = sum(len(artifact.outputs[at].shape) for at in artifact.late_outputs)
-        call = Call(self._after_tensors + 2 * artifact.draws + ranks, artifact.slots)
+        call = Call(self._first_slot, self.artifact.slots)
         call.frame[Frame.THREADS] = self.threads
         call.frame[Frame.WEIGHTS] = address(self.artifact.weights)
         return call
+
+    def _forget_calls(self) -> None:
+        self._idle.clear()
 
     def _plan(self, shapes: Shapes) -> Plan:
         named = dimensions(self.artifact.inputs, shapes)
@@ -219,7 +238,7 @@ _models: weakref.WeakSet[Model] = weakref.WeakSet()
 def _forget_calls() -> None:
     """In a child of `fork`, their frames point to pools whose threads are gone."""
     for model in _models:
-        model._idle.clear()
+        model._forget_calls()
 
 
 os.register_at_fork(after_in_child=_forget_calls)

@@ -16,7 +16,7 @@ class CpuBackend:
     """What `tensmith.compiler.Backend` asks for."""
 
     def targets(self) -> dict[str, Target]:
-        return {"native": machines.native(), **machines.presets()}
+        return {"native": machines.native(), "baseline": machines.baseline(), **machines.presets()}
 
     def validate(self, target: Target) -> None:
         machines.validate(target)

@@ -62,8 +62,8 @@ def presets() -> dict[str, Target]:
 
 
 @functools.cache
-def native() -> Target:
-    """The best preset that this CPU can run, fitted to its cores and caches."""
+def _usable() -> list[Target]:
+    """The presets that this CPU can run."""
     architecture = llvm.get_process_triple().replace("arm64", "aarch64").partition("-")[0]
     present = {name for name, on in llvm.get_host_cpu_features().items() if on} | {"neon"}
     usable = [
@@ -73,7 +73,18 @@ def native() -> Target:
     ]
     if not usable:
         raise ir.UnsupportedError(f"{architecture} CPUs are not supported; x86-64 and AArch64 are")
-    best, cpu = usable[-1], llvm.get_host_cpu_name()
+    return usable
+
+
+def baseline() -> Target:
+    """The preset that every CPU of this machine's architecture can run."""
+    return _usable()[0]
+
+
+@functools.cache
+def native() -> Target:
+    """The best preset that this CPU can run, fitted to its cores and caches."""
+    best, cpu = _usable()[-1], llvm.get_host_cpu_name()
     return dataclasses.replace(
         best,
         cpu=best.cpu if cpu == "generic" else cpu,
