@@ -1,5 +1,15 @@
 """From lowered loop IR to LLVM IR and machine code."""
 
 from tensmith.codegen.module import Module, emit_assembly, emit_llvm, emit_object, toolchain
+from tensmith.codegen.nvptx import INLINE, emit_kernel_llvm, emit_ptx
 
-__all__ = ["Module", "emit_assembly", "emit_llvm", "emit_object", "toolchain"]
+__all__ = [
+    "INLINE",
+    "Module",
+    "emit_assembly",
+    "emit_kernel_llvm",
+    "emit_llvm",
+    "emit_object",
+    "emit_ptx",
+    "toolchain",
+]

@@ -25,6 +25,8 @@ class Place(NamedTuple):
     stride: int = 1
     used: int = 0
     mask: Value | None = None
+    alignment: int = 0
+    """In bytes, if more is known than that of an element."""
 
 
 def stored_as(dtype: DType) -> DType:
@@ -40,7 +42,7 @@ def load(w: Writer, place: Place, enabled: Value | None) -> Value:
     """Reads `place`. If `enabled` is false, no memory of the buffer is touched."""
     if place.dtype is ir.BOOL:
         return convert(w, load(w, place._replace(dtype=ir.UINT8), enabled), ir.BOOL)
-    pointer, dtype, lanes, stride, used, mask = place
+    pointer, dtype, lanes, stride, used, mask, alignment = place
     if lanes and (mask is not None or pointer.lanes):
         mask = lane_mask(w, place, enabled)
         name, pointer = _masked_access(w, place, "load", "gather")
@@ -60,14 +62,16 @@ def load(w: Writer, place: Place, enabled: Value | None) -> Value:
     if enabled is not None:
         zeros = w.zeros(max(lanes, 1) * dtype.bytes)  # the mark keeps this from becoming a branch
         pointer = w.define(f"select {enabled}, {pointer}, {zeros}, !unpredictable !{{}}", ir.HANDLE)
-    value = w.define(f"load {type_of(dtype, used)}, {pointer}, align {dtype.bytes}", dtype, used)
+    value = w.define(
+        f"load {type_of(dtype, used)}, {pointer}, align {alignment or dtype.bytes}", dtype, used
+    )
     return value if used == lanes else w.shuffle(value, list(range(lanes)))
 
 
 def store(w: Writer, place: Place, value: Value) -> None:
     if place.dtype is ir.BOOL:
         place, value = place._replace(dtype=ir.UINT8), convert(w, value, ir.UINT8)
-    pointer, dtype, lanes, stride, used, mask = place
+    pointer, dtype, lanes, stride, used, mask, alignment = place
     if mask is not None or pointer.lanes:
         mask = lane_mask(w, place)
         name, pointer = _masked_access(w, place, "store", "scatter")
@@ -78,7 +82,7 @@ def store(w: Writer, place: Place, value: Value) -> None:
             store(w, _lane(w, place, i), w.extract(value, i))
     else:
         value = value if used == lanes else w.shuffle(value, list(range(used)))
-        w.effect(f"store {value}, {pointer}, align {dtype.bytes}")
+        w.effect(f"store {value}, {pointer}, align {alignment or dtype.bytes}")
 
 
 def lane_mask(w: Writer, place: Place, enabled: Value | None = None) -> Value:

@@ -32,6 +32,11 @@ class Module:
         return "\n\n".join(map(str, (*self.private, *self.exported)))
 
 
+def require_symbol(name: str) -> None:
+    if not _SYMBOL.fullmatch(name):
+        raise ir.CompileError(f"{name!r} is not a valid name for a native function")
+
+
 def emit_llvm(module: Module, target: ir.Target) -> str:
     declarations: dict[str, str] = {}
     lines = [f'target triple = "{target.triple}"']
@@ -40,8 +45,7 @@ def emit_llvm(module: Module, target: ir.Target) -> str:
             lines += FunctionEmitter(declarations, target).emit(function, linkage)
     defined = {function.name for function in (*module.private, *module.exported)}
     for name in (*defined, *(name.replace(".", "_") for name in declarations)):
-        if not _SYMBOL.fullmatch(name):
-            raise ir.CompileError(f"{name!r} is not a valid name for a native function")
+        require_symbol(name)
     lines += [line for name, line in declarations.items() if name not in defined]
     lines.append(f'attributes #0 = {{ nounwind "tune-cpu"="{target.cpu}" }}')
     return "\n".join(lines)

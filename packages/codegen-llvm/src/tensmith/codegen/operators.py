@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from tensmith import ir
 from tensmith.codegen.text import Value, Writer, literal, mangle, type_of
@@ -169,7 +170,7 @@ def _saturate(w: Writer, x: Value, dtype: DType) -> Value:
 
 def converts_halves(target: ir.Target) -> bool:
     """Whether the machine has instructions between float16 and float32."""
-    return "f16c" in target.features or target.triple.startswith("aarch64")
+    return "f16c" in target.features or target.triple.startswith(("aarch64", "nvptx"))
 
 
 def convert_half(w: Writer, x: Value) -> Value:
@@ -182,6 +183,13 @@ def convert_half(w: Writer, x: Value) -> Value:
     return w.define(f"{second} {half} {name} to {type_of(dtype, x.lanes)}", dtype, x.lanes)
 
 
+def by_lanes(w: Writer, function: Callable[..., Value], args: list[Value]) -> Value:
+    """A function of scalars, of each lane of `args` if they are vectors."""
+    if not (lanes := args[0].lanes):
+        return function(*args)
+    return w.assemble([function(*[w.extract(x, at) for x in args]) for at in range(lanes)], lanes)
+
+
 def _call_libm(w: Writer, op: ir.Op, args: list[Value]) -> Value:
     dtype, lanes = args[0].dtype, args[0].lanes
     name = ("fmod" if op is ops.REM else op.name) + ("f" if dtype is ir.FLOAT32 else "")
@@ -189,8 +197,7 @@ def _call_libm(w: Writer, op: ir.Op, args: list[Value]) -> Value:
         return w.call(name, args, dtype)
 
     def lane_by_lane(w: Writer, *vectors: Value) -> Value:
-        results = [w.call(name, [w.extract(x, at) for x in vectors], dtype) for at in range(lanes)]
-        return w.assemble(results, lanes)
+        return by_lanes(w, lambda *scalars: w.call(name, [*scalars], dtype), [*vectors])
 
     return w.call_apart(f"{name}.v{lanes}", args, lane_by_lane)
 

@@ -26,7 +26,7 @@ from tensmith.ir.index import TRUE
 from tensmith.ir.scalar import apply, as_expr, bitcast, clamp, const, equal, minimum, select
 
 _LN2 = Fraction(0xB17217F7D1CF79ABC9E3B398, 2**96)
-_HALF_PI = Fraction(0x1921FB54442D18469898CC51701B839A252049C11, 2**160)
+_HALF_PI = Fraction(0x1921FB54442D18469898CC51701B839A252049C1114CF98E804177D4C76, 2**232)
 
 
 class Approximation(NamedTuple):
@@ -128,11 +128,21 @@ def _log(x: Expr) -> Approximation:
     return Approximation(select((x > 0.0) & (x < math.inf), n * high + (n * low + log_m), special))
 
 
-def _sine(x: Expr, quarter_turns: int) -> Approximation:
+def _reduce_any_float32(x: Expr) -> tuple[Expr, Expr]:
+    """As `_reduce` by pi / 2. Its products with 28 bits of 2 / pi at a time are exact."""
+    turns = rest = as_expr(0.0, FLOAT64)
+    for part in _parts(1 / _HALF_PI, 28, 8):
+        product = x.astype(FLOAT64) * part
+        rest += product - 4 * apply(ops.ROUND, product * 0.25)
+        turns, rest = turns + apply(ops.ROUND, rest), rest - apply(ops.ROUND, rest)
+    return turns.astype(INT32), select(equal(x, 0), x.astype(FLOAT64), rest * float(_HALF_PI))
+
+
+def _sine(x: Expr, quarter_turns: int, *, anywhere: bool = False) -> Approximation:
     # The remainder by pi / 2 is taken in float64, which leaves it accurate even beside a zero.
     single = x.dtype is FLOAT32
     period = _parts(_HALF_PI, 28, 2 if single else 4)
-    n, r = _reduce(x.astype(FLOAT64), period)
+    n, r = _reduce_any_float32(x) if anywhere else _reduce(x.astype(FLOAT64), period)
     r, quadrant = r.astype(x.dtype), n.astype(_bits(x).dtype) + quarter_turns
     taylor = [(-1) ** (k // 2) / math.factorial(k) for k in range(11 if single else 18)]
     sine, cosine = r * _polynomial(r * r, taylor[1::2]), _polynomial(r * r, taylor[::2])
@@ -213,3 +223,21 @@ def approximate(node: Apply) -> Approximation | None:
     """`node` in simpler operators, if it is an elementary function that is written here."""
     function = _APPROXIMATIONS.get(node.dtype, {}).get(node.op)
     return None if function is None else function(*node.args)
+
+
+def without_library(node: Apply) -> Expr | None:
+    """As `approximate`, for all arguments, where there is no C library to take the rare ones."""
+    x = node.args[0]
+    if node.op in (ops.SIN, ops.COS) and x.dtype is FLOAT32:
+        return _sine(x, int(node.op is ops.COS), anywhere=True).value
+    if (approximation := approximate(node)) is None:
+        return None
+    if node.op is ops.EXP and x.dtype is FLOAT64:
+        root = _exp(x * 0.5).value
+        return select(approximation.covers, approximation.value, root * root)
+    return approximation.value if approximation.covers is TRUE else None
+
+
+def needs_library(node: Apply) -> bool:
+    is_elementary = node.op in ops.TRANSCENDENTALS or (node.op is ops.REM and node.dtype.is_float)
+    return is_elementary and without_library(node) is None

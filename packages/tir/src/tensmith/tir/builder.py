@@ -81,7 +81,7 @@ class Builder:
     def lanes(self, name: str, extent: Dim, width: int = 16) -> Iterator[Expr]:
         """A loop of independent iterations, run `width` at a time as the lanes of a vector."""
         width = int(max(min(width, ir.as_expr(extent).hi), 1))
-        with self.loop(name, ir.ceildiv(extent, width)) as run:
+        with self._independent(name, ir.ceildiv(extent, width)) as run:
             lane, count = Var("lane", extent=width), ir.minimum(extent - run * width, width)
             with self._block(lambda body: s.For(lane, count, body, "vector")):
                 yield run * width + lane
@@ -92,9 +92,17 @@ class Builder:
         length = ir.ceildiv(_TASK_CYCLES, ir.maximum(cycles, 1))
         with (
             self.loop(name, ir.ceildiv(extent, length), "parallel") as task,
-            self.loop(name, ir.minimum(extent - task * length, length)) as offset,
+            self._independent(name, ir.minimum(extent - task * length, length)) as offset,
         ):
             yield task * length + offset
+
+    @contextmanager
+    def _independent(self, name: str, extent: Dim) -> Iterator[Var]:
+        with self.loop(name, extent) as var:
+            yield var
+        loop = self._open[-1].pop()
+        assert isinstance(loop, s.For)
+        self.emit(s.Marked(s.Independent(var), loop))
 
     def checking(self, condition: Expr) -> AbstractContextManager[None]:
         """Statements that run only if the condition holds. If it does not, the run fails."""

@@ -90,6 +90,13 @@ class Pipeline(Mark):
 
 
 @dataclass(frozen=True, slots=True)
+class Independent(Mark):
+    """The serial loop over `var` is as free of order as the parallel or vector loop beside it."""
+
+    var: Var
+
+
+@dataclass(frozen=True, slots=True)
 class Marked:
     """Means `body`. A target that knows the mark performs it that way."""
 
