@@ -201,6 +201,15 @@ class Driver:
         while queue:
             queue.pop(0)()
 
+    def cuStreamQuery(self, stream):
+        return cu.CUresult.CUDA_ERROR_NOT_READY if self.live[stream].queue else None
+
+    def cuStreamWaitEvent(self, stream, event, flags):
+        self.follow(stream, self._get(cu.CUevent, event).stream)
+
+    def follow(self, stream, other):
+        self.enqueue(stream, lambda: self.cuStreamSynchronize(other))
+
     def cuStreamDestroy(self, stream):
         self.cuStreamSynchronize(stream)
         self._destroy(cu.CUstream, stream)
@@ -212,8 +221,9 @@ class Driver:
         self._get(cu.CUevent, event).time = next(self._clock)
 
     def cuEventRecord(self, event, stream):
-        self._get(cu.CUevent, event).time = None
-        self.enqueue(stream, lambda: self._stamp(event))
+        record = self._get(cu.CUevent, event)
+        record.time, record.stream = None, cu.CUstream(int(stream))
+        self.enqueue(record.stream, lambda: self._stamp(event))
 
     def cuEventElapsedTime(self, start, end):
         return float(self._get(cu.CUevent, end).time - self._get(cu.CUevent, start).time)

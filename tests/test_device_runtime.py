@@ -82,6 +82,12 @@ def test_one_model_serves_every_size_and_its_results_stay_valid(target):
     np.testing.assert_allclose(first, expected, rtol=1e-5)
 
 
+def test_a_model_without_kernels_runs(target):
+    model = compiler.compile(parse("(float[0] x) => (float[0] y) { y = Neg(x) }"), target=target)
+    assert not model.artifact.device.grids
+    assert model([]).shape == (0,)
+
+
 def test_a_saved_model_runs(target, tmp_path):
     compiler.build(parse(LOOKUP), target=target).save(tmp_path / "m.tsm")
     check(runtime.load(tmp_path / "m.tsm"), 7)

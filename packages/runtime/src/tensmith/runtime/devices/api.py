@@ -8,13 +8,11 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from tensmith.runtime.artifact import GridCode
 from tensmith.runtime.errors import DeviceError
-from tensmith.runtime.host import default_threads
 from tensmith.runtime.memory import Bytes
 
 
@@ -47,8 +45,6 @@ class Graph(Protocol):
 class Stream(Protocol):
     """Does its work in order. It is used by one thread at a time."""
 
-    handle: int
-    """As DLPack names it."""
     flags: int
     """The address of its words for failed checks."""
 
@@ -74,11 +70,18 @@ class Stream(Protocol):
         """After `wait`, the seconds from the first mark to each. The marks are then forgotten."""
 
 
+@runtime_checkable
+class SharingStream(Stream, Protocol):
+    """One that can take other libraries' tensors, as CUDA's can."""
+
+    handle: int
+
+    def follow(self, handle: int) -> None:
+        """Its later work waits for all that another stream has now."""
+
+
 class Device(ABC):
     """A thread calls the methods of a device and its streams inside `with device`."""
-
-    shares_arrays = False
-    """Whether it takes and gives CUDA's DLPack tensors."""
 
     def __init__(self) -> None:
         self._process, self._copying = os.getpid(), threading.Lock()
@@ -105,20 +108,10 @@ class Device(ABC):
         """Waits for the work that other libraries have queued."""
 
     @abstractmethod
-    def load(self, grid: GridCode) -> Kernel: ...
+    def load(self, grids: Sequence[GridCode]) -> list[Kernel]: ...
 
     @abstractmethod
     def stream(self, flags: int) -> Stream: ...
-
-    def load_all(self, grids: Sequence[GridCode]) -> list[Kernel]:
-        """A driver compiles what it loads, which is slow, so all cores work on it."""
-
-        def load(grid: GridCode) -> Kernel:
-            with self:
-                return self.load(grid)
-
-        with ThreadPoolExecutor(default_threads()) as pool:
-            return list(pool.map(load, grids))
 
     @functools.cached_property
     def _copier(self) -> Stream:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from collections.abc import Callable, Sequence
 
 from tensmith.runtime.abi import INTERRUPTED, Frame
 from tensmith.runtime.artifact import Artifact
 from tensmith.runtime.calls import Call, Plan, Shapes
-from tensmith.runtime.devices.api import Device, Kernel, Step, Stream
+from tensmith.runtime.devices.api import Device, Kernel, SharingStream, Step, Stream
 from tensmith.runtime.devices.blocks import Block
+from tensmith.runtime.devices.borrowing import Borrower
 from tensmith.runtime.devices.table import NativeTable, Services
 from tensmith.runtime.errors import InputError
 from tensmith.runtime.memory import address
@@ -66,7 +68,9 @@ class DeviceCall(Call):
         self._code, self._failures = artifact.device, artifact.failures
         self._device, self._native_run, self._first_tensor = device, run, first_tensor
         self.services = Services(device, kernels, artifact.failures, self.frame)
-        self.stream = self.services.stream
+        self.stream = stream = self.services.stream
+        self.borrower = Borrower(stream) if isinstance(stream, SharingStream) else None
+        self.output_bytes: list[int] = []
         self._table = NativeTable(self.services, address(artifact.weights))
         self._rooms: dict[int | None, Block] = {}
         self._replays: dict[tuple[Shapes | None, bool], _Replay] = {}
@@ -85,6 +89,7 @@ class DeviceCall(Call):
             self._replays.clear()
             self.frame[Frame.ARENA] = arena
         self.set_dimensions(plan.dimensions)
+        self.output_bytes = [math.prod(shape) * dtype.itemsize for shape, dtype in plan.outputs]
         self.shapes, self.outputs = shapes, plan.outputs
 
     def start(self, addresses: list[int], clock: int) -> None:

@@ -1,16 +1,18 @@
-"""DLPack capsules: reading other libraries' tensors in place, and describing ours to them."""
+"""DLPack: reading other libraries' descriptions of their tensors, and describing ours to them."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensmith.runtime.artifact import dtype_named
 
-CUDA, _CUDA_MANAGED = 2, 13
+CUDA = 2
+ON_CUDA = (CUDA, 13)  # the second is managed memory
 
 _FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 _NAMES = {
@@ -23,27 +25,24 @@ _NAMES = {
 }
 _CODES = {name: code for (code, _), name in _NAMES.items()}
 
-
-class Tensor(ctypes.Structure):
-    """`DLTensor`, with which the contents of a capsule start."""
-
-    _fields_ = (
-        ("data", ctypes.c_uint64),
-        ("device_type", ctypes.c_int32),
-        ("device_id", ctypes.c_int32),
-        ("ndim", ctypes.c_int32),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.POINTER(ctypes.c_int64)),
-        ("byte_offset", ctypes.c_uint64),
-    )
-
-
 _contents = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+
+
+class Tensor(ctypes.Structure):
+    """`DLTensor`. `kind` is a byte for the type's code, one for its bits, and two for its lanes."""
+
+    _fields_ = (
+        ("data", ctypes.c_int64),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("kind", ctypes.c_uint32),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_int64),
+    )
 
 
 def tensor_in(capsule: object) -> Tensor:
@@ -51,14 +50,52 @@ def tensor_in(capsule: object) -> Tensor:
     return Tensor.from_address(_contents(capsule, b"dltensor"))
 
 
-def is_on_cuda(device_type: int) -> bool:
-    return device_type in (CUDA, _CUDA_MANAGED)
+class Exchange(NamedTuple):
+    """The C functions that a type may offer. They take a tenth of the time of `__dlpack__`."""
+
+    describe: Any
+    """(array, tensor) fills the tensor, which is valid until the array is changed."""
+    current_stream: Any
+    """(device type, device, result)"""
 
 
-@functools.cache
-def dtype_of(code: int, bits: int, lanes: int) -> np.dtype[Any] | None:
-    name = _NAMES.get((code, bits)) if lanes == 1 else None
-    return dtype_named(name) if name else None
+@functools.lru_cache(64)
+def exchange_of(kind: type) -> Exchange | None:
+    """A subclass does not inherit them here, as it may stand for something else than its memory."""
+    capsule = vars(kind).get("__dlpack_c_exchange_api__")
+    if type(capsule).__name__ != "PyCapsule":
+        return None
+    table = (ctypes.c_uint64 * 7).from_address(_contents(capsule, b"dlpack_exchange_api"))
+    if table[0] % 2**32 != 1 or not table[5]:  # the major version
+        return None
+    function, integer, pointer = ctypes.PYFUNCTYPE, ctypes.c_int32, ctypes.POINTER
+    return Exchange(
+        function(integer, ctypes.py_object, pointer(Tensor))(table[5]),
+        function(integer, integer, integer, pointer(ctypes.c_uint64))(table[6]),
+    )
+
+
+class Layout(NamedTuple):
+    dtype: np.dtype[Any] | None
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In elements."""
+    is_dense: bool
+
+
+def layout_of(tensor: Tensor) -> Layout:
+    rank, strides = tensor.ndim, tensor.strides
+    return _layout(tensor.kind, rank, *tensor.shape[:rank], *(strides[:rank] if strides else ()))
+
+
+@functools.lru_cache(1024)
+def _layout(kind: int, rank: int, *numbers: int) -> Layout:
+    name = _NAMES.get((kind & 0xFF, kind >> 8 & 0xFF)) if kind >> 16 == 1 else None
+    shape = numbers[:rank]
+    dense = tuple(math.prod(shape[axis + 1 :]) for axis in range(rank))
+    strides = numbers[rank:] or dense
+    is_dense = all(size == 1 or a == b for size, a, b in zip(shape, strides, dense, strict=True))
+    return Layout(dtype_named(name) if name else None, shape, strides, is_dense)
 
 
 class _Memory:
@@ -81,10 +118,10 @@ def export(owner: object, address: int, shape: tuple[int, ...], dtype: np.dtype[
     while the interpreter exits; NumPy's is safe then, and in any thread.
     """
     if (code := _code_of(dtype)) is None:
-        raise BufferError(f"DLPack cannot hold {dtype} in a byte for each element; use .numpy()")
+        raise BufferError(f"a device array of {dtype} cannot be exported; .numpy() copies it")
     capsule = np.asarray(_Memory(owner, address, shape, dtype.itemsize)).__dlpack__()
     tensor = tensor_in(capsule)
-    tensor.device_type, tensor.code = CUDA, code
+    tensor.device_type, tensor.kind = CUDA, tensor.kind & ~0xFF | code
     return capsule
 
 

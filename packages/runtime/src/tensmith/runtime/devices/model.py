@@ -13,8 +13,9 @@ import numpy as np
 from tensmith.runtime import containers, devices, loader
 from tensmith.runtime.abi import Frame
 from tensmith.runtime.artifact import Artifact
-from tensmith.runtime.devices.arrays import Borrowed, DeviceArray, borrow, bytes_of, is_on_device
-from tensmith.runtime.devices.blocks import Block, Loan, Pool
+from tensmith.runtime.calls import Shapes
+from tensmith.runtime.devices.arrays import DeviceArray, bytes_of
+from tensmith.runtime.devices.blocks import Block, Pool
 from tensmith.runtime.devices.calls import DeviceCall
 from tensmith.runtime.errors import DeviceError, InputError
 from tensmith.runtime.inputs import conformed
@@ -31,8 +32,9 @@ class DeviceModel(Model):
         super().__init__(artifact, threads)
         self._uses_cpu = bool(artifact.device.on_host)
         self._device = device = devices.require(artifact.device.api, artifact.device.architecture)
-        self._kernels = device.load_all(artifact.device.grids)
-        self._pools = [Pool(device) for _ in artifact.outputs]
+        with device:
+            self._kernels = device.load(artifact.device.grids)
+        self._pool = Pool(device, len(artifact.outputs))
         with device.copying() as stream:
             self._weights = Block(device, artifact.weights.size)
             stream.upload(self._weights.address, artifact.weights)
@@ -63,72 +65,72 @@ class DeviceModel(Model):
             call = self._calls.pop()
         except IndexError:
             call = self._new_device_call()
-        with self._device:
-            try:
-                results = self._infer(call, inputs, clock)
-            except BaseException as error:
-                with suppress(DeviceError):  # its kernels may still read the caller's memory
-                    call.stream.wait()
-                    if isinstance(error, InputError) and not clock:  # any other may leave a mess
-                        self._calls.append(call)
-                raise
-        self._calls.append(call)
+        is_sound = False
+        try:
+            with self._device:
+                try:
+                    results = self._infer(call, inputs, clock)
+                except BaseException as error:
+                    with suppress(DeviceError):  # its kernels may still read the caller's memory
+                        call.stream.wait()
+                        is_sound = isinstance(error, InputError) and not clock
+                    raise
+            is_sound = True
+        finally:
+            if call.borrower:
+                call.borrower.held.clear()
+            if is_sound:  # or else it may be left half changed
+                self._calls.append(call)
         return containers.group(self.artifact, results) if self._has_containers else results
 
     def _infer(self, call: DeviceCall, inputs: Iterable[Any], clock: int) -> list[Any]:
-        stream, stays_on_device = call.stream, False
-        arrays, addresses = [], []  # the arrays must outlive the run
-        for spec, array in zip(self.artifact.inputs, inputs, strict=True):
-            if type(array) is not np.ndarray and self._device.shares_arrays and is_on_device(array):
-                array, stays_on_device = borrow(spec, array, stream), not self._has_containers
-            if type(array) is Borrowed:
-                addresses.append(array.address)
-            else:
-                array = conformed(spec, array)
-                addresses.append(call.room(len(addresses), array.nbytes))
-                stream.upload(addresses[-1], bytes_of(array))
-            arrays.append(array)
-        if (shapes := tuple([array.shape for array in arrays])) != call.shapes:
+        """A GPU idles until this has launched the work, so it is kept flat."""
+        borrower, specs, stays = call.borrower, self.artifact.inputs, False
+        addresses: list[int] = []
+        shapes: Shapes = ()
+        for at, given in enumerate(inputs):
+            if borrower and type(given) is not np.ndarray:
+                taken = borrower.take(specs[at], given)
+                stays |= taken is not None and not self._has_containers
+                if isinstance(taken, tuple):
+                    addresses.append(taken[0])
+                    shapes += (taken[1],)
+                    continue
+                given = given if taken is None else taken
+            array = conformed(specs[at], given)
+            addresses.append(call.room(at, array.nbytes))
+            shapes += (array.shape,)
+            call.stream.upload(addresses[at], bytes_of(array))
+        if shapes != call.shapes:
             call.prepare(shapes, self._plans.get(shapes) or self._plan(shapes))
-        sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in call.outputs]
-        if stays_on_device:
-            loans = self._lend(self._pools, sizes)
-            addresses += [loan.block.address for loan in loans]
-        else:
-            addresses += [call.room(at, size) for at, size in enumerate(sizes, len(arrays))]
+
+        results: list[Any] = []
+        for at, (shape, dtype) in enumerate(call.outputs):
+            if stays:
+                loan = self._pool.lend(at, call.output_bytes[at])
+                addresses.append(loan.block.address)
+                results.append(DeviceArray(self._device, loan, shape, dtype))
+            else:
+                addresses.append(call.room(len(specs) + at, call.output_bytes[at]))
+                results.append(np.empty(shape, dtype))
         if self.artifact.draws:
             self._seed(call.frame)
         call.start(addresses, clock)
 
-        outputs, sources = call.outputs, addresses[len(arrays) :]
-        if self.artifact.late_outputs:
-            outputs = list(outputs)
-            for at, source, dims, dtype in self._late_outputs(call.frame):
-                outputs[at], sources[at] = (tuple(dims), dtype), source
-                if stays_on_device:
-                    size = math.prod(dims) * dtype.itemsize
-                    [loans[at]] = self._lend([self._pools[at]], [size])
-                    call.services.copy(loans[at].block.address, source, size)
-        results: list[Any] = []
-        for at, (shape, dtype) in enumerate(outputs):
-            if stays_on_device:
-                results.append(DeviceArray(self._device, loans[at], shape, dtype))
+        sources = addresses[len(specs) :]
+        for at, source, sizes, dtype in self._late_outputs(call.frame) if self._is_dynamic else ():
+            if stays:
+                loan = self._pool.lend(at, size := math.prod(sizes) * dtype.itemsize)
+                call.services.copy(loan.block.address, source, size)
+                results[at] = DeviceArray(self._device, loan, tuple(sizes), dtype)
             else:
-                results.append(array := empty(shape, dtype))
-                stream.download(bytes_of(array), sources[at])
+                results[at], sources[at] = empty(sizes, dtype), source
+        for array, source in () if stays else zip(results, sources, strict=True):
+            call.stream.download(bytes_of(array), source)
         call.services.finish()
         if clock:
-            _write_times(clock, stream.times())
+            _write_times(clock, call.stream.times())
         return results
-
-    def _lend(self, pools: list[Pool], sizes: list[int]) -> list[Loan]:
-        loans = list(map(Pool.lend, pools, sizes))
-        if exported := [loan.block for loan in loans if loan.block.is_exported]:
-            # A consumer names one stream, but may go on to others, or destroy it.
-            self._device.synchronize()
-            for block in exported:
-                block.is_exported = False
-        return loans
 
 
 def _write_times(clock: int, times: list[float]) -> None:

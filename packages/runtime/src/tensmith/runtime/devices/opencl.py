@@ -48,7 +48,7 @@ class _Device(Device):
         self.context, self._device = cl.Context([device]), device
         self.launching = threading.Lock()
         """A kernel's arguments are its state, which all threads share."""
-        self._numbers = itertools.count(1)
+        self._numbers, self._building = itertools.count(1), threading.Lock()
         self._buffers = {0: cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 1)}  # an empty slot
         is_exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self._options = ["-w", *(["-cl-fp32-correctly-rounded-divide-sqrt"] if is_exact else [])]
@@ -85,29 +85,28 @@ class _Device(Device):
     def synchronize(self) -> None:
         """No other library has this context."""
 
-    def load(self, grid: GridCode) -> Kernel:
-        device = self._device
-        if grid.threads > device.max_work_group_size or grid.shared_bytes > device.local_mem_size:
-            limits = {
-                "most_threads": device.max_work_group_size,
-                "shared_bytes": device.local_mem_size,
-            }
-            raise DeviceError(
-                f"a kernel needs {grid.threads} threads and {grid.shared_bytes:,} shared bytes, "
-                f"which is too much for {device.name}; compile for the target "
-                f"{json.dumps({'name': 'opencl', **limits})}"
-            )
-        program = cl.Program(self.context, grid.text.decode()).build(self._options, cache_dir=False)
-        with self.launching:  # pyopencl generates Python code for a kernel, without a lock
-            return Kernel(grid, cl.Kernel(program, grid.name))
+    def load(self, grids: Sequence[GridCode]) -> list[Kernel]:
+        threads, shared_bytes = self._device.max_work_group_size, self._device.local_mem_size
+        for grid in grids:
+            if grid.threads > threads or grid.shared_bytes > shared_bytes:
+                fitting = {"name": "opencl", "most_threads": threads, "shared_bytes": shared_bytes}
+                raise DeviceError(
+                    f"a kernel needs {grid.threads} threads and {grid.shared_bytes:,} shared "
+                    f"bytes, which is too much for {self._device.name}; compile for the target "
+                    f"{json.dumps(fitting)}"
+                )
+        if not grids:
+            return []
+        source = b"\n".join(grid.text for grid in grids).decode()
+        with self._building:  # some drivers crash if two builds overlap
+            program = cl.Program(self.context, source).build(self._options, cache_dir=False)
+            return [Kernel(grid, cl.Kernel(program, grid.name)) for grid in grids]
 
     def stream(self, flags: int) -> _Stream:
         return _Stream(self, flags)
 
 
 class _Stream:
-    handle = 0
-
     def __init__(self, device: _Device, flags: int) -> None:
         self._device = device
         profiling = cl.command_queue_properties.PROFILING_ENABLE

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from tensmith.runtime.artifact import GridCode
 from tensmith.runtime.devices.api import Device, Kernel
 from tensmith.runtime.devices.cuda.driver import checked, cu, describe
 from tensmith.runtime.devices.cuda.streams import Stream
 from tensmith.runtime.errors import DeviceError
+from tensmith.runtime.host import default_threads
 
 _OLDEST_DRIVER = 13000
 _LOG_BYTES = 1 << 14
@@ -37,8 +40,6 @@ def open_device() -> Device:
 
 
 class _Device(Device):
-    shares_arrays = True
-
     def __init__(self) -> None:
         super().__init__()
         device, attribute = checked(cu.cuDeviceGet, 0), cu.CUdevice_attribute
@@ -83,7 +84,17 @@ class _Device(Device):
     def synchronize(self) -> None:
         checked(cu.cuCtxSynchronize)
 
-    def load(self, grid: GridCode) -> Kernel:
+    def load(self, grids: Sequence[GridCode]) -> list[Kernel]:
+        """The driver compiles what it loads, which is slow, so all cores work on it."""
+
+        def load(grid: GridCode) -> Kernel:
+            with self:
+                return self._load(grid)
+
+        with ThreadPoolExecutor(default_threads()) as pool:
+            return list(pool.map(load, grids))
+
+    def _load(self, grid: GridCode) -> Kernel:
         if grid.shared_bytes > self._shared_bytes:
             raise DeviceError(
                 f"a kernel needs {grid.shared_bytes:,} bytes of shared memory, and {self._name} "

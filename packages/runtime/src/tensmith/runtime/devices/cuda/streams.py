@@ -30,7 +30,7 @@ def _free_pinned(device: Device, address: int) -> None:
 
 
 class Stream:
-    """`tensmith.runtime.devices.api.Stream` describes the methods."""
+    """`tensmith.runtime.devices.api.SharingStream` describes the methods."""
 
     def __init__(self, device: Device, flags: int) -> None:
         self._device = device
@@ -43,9 +43,16 @@ class Stream:
         self.flags = int(checked(cu.cuMemHostGetDevicePointer, self._flags.address, 0))
         self._stage, self._staged = _Pinned(device, _LEAST_STAGED), 0
         self._arrivals: list[tuple[Bytes, Bytes]] = []
+        self._produced = self._new_event(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
         self._events: list[Any] = []
         self.marks = 0
         """How many of the events have been recorded."""
+
+    def follow(self, handle: int) -> None:
+        other = handle or cu.CU_STREAM_LEGACY
+        if cu.cuStreamQuery(other)[0]:  # it is busy, or has an error that the next call gives too
+            checked(cu.cuEventRecord, self._produced, other)
+            checked(cu.cuStreamWaitEvent, self.native, self._produced, 0)
 
     def launch(self, launch: Launch) -> None:
         kernel, arguments = launch.kernel, Arguments(launch.arguments)
@@ -92,9 +99,13 @@ class Stream:
 
     def event(self, number: int) -> Any:
         while len(self._events) <= number:
-            self._events.append(event := checked(cu.cuEventCreate, 0))
-            self._device.release_with(self, checked, cu.cuEventDestroy, event)
+            self._events.append(self._new_event(0))
         return self._events[number]
+
+    def _new_event(self, flags: int) -> Any:
+        event = checked(cu.cuEventCreate, flags)
+        self._device.release_with(self, checked, cu.cuEventDestroy, event)
+        return event
 
     def mark(self) -> None:
         checked(cu.cuEventRecord, self.event(self.marks), self.native)
