@@ -25,7 +25,8 @@ class OpenClBackend(gpu.GpuBackend):
         return "OpenCL C 1.2"
 
     def schedule(self, function: tir.Function, target: Target) -> tir.Function:
-        if "fp64" not in target.features and needs_float64(tir.all_expressions(function.body)):
+        has_float64 = machine.FLOAT64_FEATURE in target.features
+        if not has_float64 and needs_float64(tir.all_expressions(function.body)):
             raise ir.UnsupportedError("it needs float64, and the target lacks the feature fp64")
         return super().schedule(function, target)
 

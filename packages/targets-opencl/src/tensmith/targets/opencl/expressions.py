@@ -9,6 +9,7 @@ from tensmith import ir, tir
 from tensmith.ir import Apply, Const, Expr, Sum, Var, elementary, narrow, ops
 from tensmith.ir.pairs import Dot
 from tensmith.targets.opencl import operators
+from tensmith.targets.opencl.machine import FLOAT64_FEATURE
 from tensmith.targets.opencl.source import Value, Writer, literal, type_for
 
 
@@ -44,7 +45,7 @@ def _fused(node: Expr) -> tuple[Expr, ...] | None:
 
 class Expressions:
     def __init__(self, writer: Writer, target: ir.Target) -> None:
-        self._w, self._has_float64 = writer, "fp64" in target.features
+        self._w, self._has_float64 = writer, FLOAT64_FEATURE in target.features
         self.bound: dict[Var | tir.Buffer, Value] = {}
         self._values: dict[Expr, Value] = {}
         self._changes: Counter[tir.Buffer | None] = Counter()
