@@ -21,10 +21,10 @@ def array(description):
     return np.array([*map(parse, words)], dtype).reshape(description["shape"])
 
 
-def run(model, feed, constant):
+def run(model, feed, constant, target="native"):
     if constant:
         model.graph.initializer.extend(onnx.numpy_helper.from_array(feed[key], key) for key in feed)
-    return compiler.compile(model, threads=1).run({} if constant else feed)
+    return compiler.compile(model, target=target, threads=1).run({} if constant else feed)
 
 
 def model_of(body, feed, outputs="y"):
@@ -35,16 +35,25 @@ def model_of(body, feed, outputs="y"):
     return model
 
 
-@BOTH_WAYS
-@pytest.mark.parametrize("name", CASES)
-def test_an_edge_case(name, constant):
+def check(name, constant, target):
     model = onnx.parser.parse_model(CASES[name]["model"])
     feed = {key: array(x) for key, x in CASES[name]["inputs"].items()}
-    [actual], expected = run(model, feed, constant), array(CASES[name]["expected"])
+    [actual], expected = run(model, feed, constant, target), array(CASES[name]["expected"])
     if expected.dtype.kind == "f":
         np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-5, strict=True)
     else:
         np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize("name", CASES)
+def test_an_edge_case(name, constant):
+    check(name, constant, "native")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_edge_case_on_a_device(name, device):
+    check(name, False, device)
 
 
 @BOTH_WAYS
@@ -69,6 +78,17 @@ def test_an_index_that_is_out_of_range_names_its_node(op, index, constant):
         run(model, feed, constant)
     assert f"node 'lookup' ({op})" in str(caught.value)
     assert "out of range" in str(caught.value)
+
+
+@pytest.mark.parametrize("op", ["Gather", "GatherElements", "GatherND"])
+def test_a_device_reports_an_index_that_is_out_of_range_and_runs_again(op, device):
+    feed = {"x": np.float32([[1], [2], [3]]), "i": np.array([[0], [-1]])}
+    source = model_of(f"{{ t = Relu(x)  [lookup] g = {op}(t, i)  y = Neg(g) }}", feed)
+    model = compiler.compile(source, target=device)
+    for index in (3, -4, 2**32, 2**63 - 1, -(2**63)):
+        with pytest.raises(runtime.InputError, match=rf"out of range in node 'lookup' \({op}"):
+            model.run(feed | {"i": np.array([[0], [index]])})
+        assert model.run(feed)[0].ravel().tolist() == [-1, -3]
 
 
 # Each looks like something that could be simplified, and is not the same.

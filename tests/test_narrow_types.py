@@ -100,6 +100,20 @@ def test_scalars_and_literals_convert_alike(source, cpu):
         assert_same_bits(np.array(folded, to), a.astype(to))
 
 
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "float8_e4m3fn", "float8_e8m0fnu", "int4"])
+def test_a_device_widens_every_value_and_rounds_once(name, device):
+    arrays = every_value(name), beside_every_tie("float32"), beside_every_tie("int64")
+    inputs = [te.placeholder(a.shape, a.dtype) for a in arrays]
+    names = "float32", name, name
+    outputs = [
+        te.compute(X.shape, lambda i, X=X, to=to: X[i].astype(to))
+        for X, to in zip(inputs, names, strict=True)
+    ]
+    results = compiler.compile(te.function(inputs, outputs), target=device)(*arrays)
+    for actual, a, to in zip(results, arrays, names, strict=True):
+        assert_same_bits(actual, a.astype(to))
+
+
 @pytest.mark.parametrize("name", NARROW)
 def test_arithmetic_is_done_in_the_wide_type(name):
     a = every_value(name)

@@ -18,6 +18,12 @@ def test_random_graphs_give_what_an_oracle_gives(first):
     assert sum(len(verdict.oracles) == 2 for verdict in verdicts) > 45
 
 
+def test_random_graphs_are_right_on_a_device(device):
+    verdicts = list(campaign.run(range(20), device))
+    assert not "\n".join(str(verdict) for verdict in verdicts if verdict.difference)
+    assert sum(bool(verdict.oracles) for verdict in verdicts) > 15
+
+
 def test_a_seed_always_gives_the_same_graph():
     assert generate(7).model == generate(7).model != generate(8).model
 

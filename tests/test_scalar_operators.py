@@ -109,6 +109,41 @@ def test_operators(dtype, cpu):
             assert_same(actual, expected, op)
 
 
+def on_device(device, formulas, *arrays):
+    """Each formula of the arrays' elements, as rows of one result: kernels are slow to load."""
+    inputs = [te.placeholder(x.shape, x.dtype) for x in arrays]
+    dtypes = [formula(*[x[0] for x in inputs]).dtype for formula in formulas]
+
+    def bits(row, i):
+        result = ir.const(0, "uint64")
+        for at, formula in enumerate(formulas):
+            y = formula(*[x[i] for x in inputs])
+            y = ir.bitcast(y, f"uint{y.dtype.bits}") if y.dtype.is_float else y
+            result = ir.select(ir.equal(row, at), y.astype("uint64"), result)
+        return result
+
+    function = te.function(inputs, [te.compute((len(formulas), *arrays[0].shape), bits)])
+    assert not compiler.build(function, target=device).device.on_host
+    rows = compiler.compile(function, target=device)(*arrays)
+    return [y.astype(f"u{to.bytes}").view(to.numpy) for y, to in zip(rows, dtypes, strict=True)]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_operators_and_casts_on_a_device(dtype, device):
+    """The other tests hold the definitions to independent ones."""
+    values = special_values(dtype)
+    a, b = np.repeat(values, len(values)), np.tile(values, len(values))
+    defined = [op for op in OPERATORS if ir.as_dtype(dtype).kind in op.kinds]
+    formulas = [lambda x, y, op=op: ir.apply(op, *operands(op, x, y)) for op in defined]
+    formulas += [lambda x, _, to=to: x.astype(to) for to in DTYPES]
+    with np.errstate(all="ignore"):
+        expected = [op.numpy(*operands(op, a, b)) for op in defined]
+        expected += [ops.convert(a, ir.as_dtype(to)) for to in DTYPES]
+    names = defined + [ops.CAST] * len(DTYPES)
+    for case in zip(on_device(device, formulas, a, b), expected, names, strict=True):
+        assert_same(*case)
+
+
 @pytest.mark.parametrize("dtype", ["int8", "int32", "uint64", "float32"])
 def test_operators_with_a_literal_operand(dtype):
     a = special_values(dtype)
