@@ -91,7 +91,7 @@ class Driver:
                     ("cuInit", "cuDriver", "cuDevice", "cuGet", "cuCtxPush")
                 )
                 assert self.contexts or needs_none, f"{name} has no context"
-                result = self.faults.pop(name, None) or method(*arguments)
+                result = self.faults.pop(name, None) or getattr(self, name)(*arguments)
             if isinstance(result, cu.CUresult):
                 return (result,) if name == "cuInit" else (result, None)
             return (cu.CUresult.CUDA_SUCCESS, *([] if result is None else [result]))

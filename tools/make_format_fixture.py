@@ -12,7 +12,8 @@ from tensmith import compiler, runtime
 
 # It has all that the format and the ABI describe: weights, named dimensions, a guard, a check
 # that can fail, an intermediate tensor, parallel loops, an output whose size depends on data,
-# slots, random numbers, a sequence, an optional, and an input that became a constant.
+# slots, random numbers, a sequence, an optional, and an input that became a constant. It is for a
+# device without float64, so one kernel is on the CPU.
 MODEL = """
     <ir_version: 10, opset_import: ["" : 20]>
     fixture (int64[n] ids, float[m, 2] x, int64[1] count,
@@ -23,7 +24,10 @@ MODEL = """
         [lookup] rows = Gather(table, ids)
         [add] sum = Add(rows, x)
         [normalize] y = Softmax<axis = 0>(sum)
-        [size] zeros = ConstantOfShape(count)
+        [widen] wide = Cast<to = 11>(count)
+        [rectify] magnitude = Abs(wide)
+        [narrow] length = Cast<to = 7>(magnitude)
+        [size] zeros = ConstantOfShape(length)
         [draw] noise = RandomUniformLike(zeros)
         [ask] given = OptionalHasElement(past)
         [choose] earlier = If(given) <
@@ -35,5 +39,6 @@ MODEL = """
 
 if __name__ == "__main__":
     folder = Path(__file__).parent.parent / "packages/runtime/tests"
-    artifact = compiler.build(onnx.parser.parse_model(MODEL), target="x86-64")
+    target = {"name": "opencl", "host": "x86-64", "features": []}
+    artifact = compiler.build(onnx.parser.parse_model(MODEL), target=target)
     artifact.save(folder / f"version_{runtime.FORMAT_VERSION}.tsm")

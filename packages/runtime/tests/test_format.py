@@ -28,8 +28,11 @@ def test_a_version_1_file_describes_itself_on_any_machine(stored):
 
 
 @pytest.mark.usefixtures("model")  # which skips other machines
-def test_a_version_2_file_opens_and_runs(stored, example):
-    model = runtime.load(stored.with_name("version_2.tsm"), threads=2)
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_later_file_opens_and_runs(stored, example, version, request):
+    if version == 3:
+        request.getfixturevalue("opencl")
+    model = runtime.load(stored.with_name(f"version_{version}.tsm"), threads=2)
     assert [x.name for x in model.inputs] == ["ids", "x", "count", "past"]
     assert [str(model.inputs[-1]), str(model.outputs[-1])] == [
         "optional(sequence(float32))",
@@ -45,8 +48,17 @@ def test_a_version_2_file_opens_and_runs(stored, example):
         draws.append(noise.tolist())
         assert [item.tolist() for item in past] == draws
     assert draws[0] != draws[-1]
+    with pytest.raises(runtime.InputError, match="out of range in node 'lookup'"):
+        model(ids + 3, x, [1], None)
     with pytest.raises(runtime.InputError, match="became a constant"):
         model.run({"table": x})
+
+
+def test_a_file_for_a_device_describes_itself_on_any_machine(stored):
+    artifact = runtime.read(stored.with_name("version_3.tsm"))
+    assert (artifact.device.api, artifact.features) == ("opencl", ("sse2",))
+    assert any("rectify" in kernel.nodes for kernel in artifact.device.on_host)
+    assert all(grid.name.encode() in grid.text for grid in artifact.device.grids)
 
 
 @pytest.mark.parametrize("version", range(1, runtime.FORMAT_VERSION + 1))

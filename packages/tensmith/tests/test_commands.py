@@ -107,9 +107,28 @@ def test_inspect_shows_the_signature(tensmith):
     assert printed == tensmith("inspect", "dense.onnx")
 
 
+def test_a_model_is_compiled_for_a_device_and_run_there(tensmith, opencl):
+    assert "CPU" not in tensmith("compile", "dense.onnx", "--target", opencl)
+    tensmith("run", "dense.tsm", "--input", "x=x.npy", "-o", "y.npz")
+    assert np.load("y.npz")["y"].tolist() == Y
+    assert "project" in tensmith("profile", "dense.tsm", "--shape", "x=4,3")
+
+
+def test_the_kernels_that_a_device_leaves_to_the_cpu_are_shown(tensmith):
+    source = """
+        <ir_version: 10, opset_import: ["" : 20]>
+        wide (double[3] x) => (double[3] y) { [negate] y = Neg(x) }
+    """
+    onnx.save(onnx.parser.parse_model(source), "wide.onnx")
+    target = '{"name": "opencl", "features": []}'
+    assert "run on the CPU: 1" in tensmith("compile", "wide.onnx", "--target", target)
+    assert re.search(r"On the CPU.*negate.*float64", tensmith("inspect", "wide.tsm"), re.DOTALL)
+
+
+@pytest.mark.parametrize("target", ["native", "opencl"])
 @pytest.mark.parametrize("stage", compiler.STAGES)
-def test_inspect_prints_each_stage(tensmith, stage):
-    assert tensmith("inspect", "dense.onnx", "--stage", stage).strip()
+def test_inspect_prints_each_stage(tensmith, stage, target):
+    assert tensmith("inspect", "dense.onnx", "--stage", stage, "--target", target).strip()
     assert stage in tensmith("inspect", "--help")
 
 

@@ -87,6 +87,8 @@ def compile(
     if timings:
         reports.print_pass_times(pass_seconds)
     print(f"Wrote {output} for {artifact.target} in {time.perf_counter() - start:.1f} s")
+    if artifact.device and (count := len(artifact.device.on_host)):
+        print(f"Kernels that run on the CPU: {count}. `tensmith inspect` says which, and why.")
 
 
 @app.command()

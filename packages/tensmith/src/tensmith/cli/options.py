@@ -37,7 +37,8 @@ TargetOption = Annotated[
     Option(
         "--target",
         metavar="TARGET",
-        help="What to compile for: a name such as x86-64-v3, or JSON. By default, this machine.",
+        help="What to compile for: a name such as x86-64-v3, cuda or opencl, or JSON. By default, "
+        "this machine's CPU.",
     ),
 ]
 PrecisionOption = Annotated[
@@ -45,8 +46,8 @@ PrecisionOption = Annotated[
     Option(
         "--precision",
         metavar="TYPE",
-        help="bfloat16 lets dense layers and convolutions round their operands. By default, "
-        "float32.",
+        help="bfloat16 lets dense layers and convolutions round their operands. So do float16 on "
+        "a GPU, and tf32 on one with tensor cores. By default, float32.",
     ),
 ]
 ThreadsOption = Annotated[

@@ -20,7 +20,7 @@ _MOST_NODES_LISTED = 3
 
 
 def print_artifact(artifact: Artifact) -> None:
-    """A compiled model's signature and size, and what it asks of a CPU."""
+    """A compiled model's signature and size, and what it asks of a machine."""
     print_table(
         ["", "Name", "Type", "Shape"],
         (
@@ -30,9 +30,15 @@ def print_artifact(artifact: Artifact) -> None:
         ),
     )
     print(f"\nTarget:   {artifact.target}")
+    if device := artifact.device:
+        print(f"Device:   {' '.join([device.architecture, *device.features])}")
     print(f"Features: {' '.join(artifact.features) or 'none'}")
     print(f"Kernels:  {len(artifact.kernels)}")
     print(f"Weights:  {format_bytes(artifact.weights.nbytes)}")
+    if device and device.on_host:
+        print()
+        rows = ([x.name, _abridge(x.nodes), x.reason] for x in device.on_host)
+        print_table(["On the CPU", "Nodes", "Because"], rows)
 
 
 def _describe(spec: TensorSpec) -> list[str]:

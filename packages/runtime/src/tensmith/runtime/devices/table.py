@@ -86,7 +86,8 @@ class NativeTable:
         for entry in list(Table)[: Table.FLAGS]:
             next(server := _serve(getattr(services, entry.name.lower()), self.errors))
             self._functions.append(function := _Function(server.send))
-            self.words[entry] = ctypes.cast(function, ctypes.c_void_p).value
+            # ctypes.cast would make a cycle, and the device's memory would wait for the collector.
+            self.words[entry] = ctypes.c_int64.from_address(ctypes.addressof(function)).value
 
 
 def _serve(
