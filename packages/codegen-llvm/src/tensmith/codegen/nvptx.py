@@ -100,6 +100,8 @@ class _KernelExpressions(Expressions):
     def _apply(self, node: Apply, args: list[Value], predicate: Predicate) -> Value:
         if self._in_erf and node.op in (ops.DIV, ops.SQRT):
             return operators.by_lanes(self.writer, functools.partial(_refined, self.writer), args)
+        if node.op in (ops.MIN, ops.MAX) and node.dtype is ir.FLOAT32:
+            return self.writer.intrinsic(f"{node.op}imum", *args)
         if node.op not in ops.TRANSCENDENTALS:
             return super()._apply(node, args, predicate)
         if (value := elementary.without_library(node)) is None:

@@ -18,7 +18,7 @@ def select_copies(grid: tir.Grid) -> tir.Grid:
     marks = [x.mark for x in tir.statements(grid.function.body) if isinstance(x, tir.Marked)]
     # The matrix instructions of groups read memory by a path that must be told of new contents.
     by_groups = any(isinstance(mark, MatrixProduct) and mark.by_groups for mark in marks)
-    fence = " fence.proxy.async.shared::cta;" if by_groups else ""
+    import os; fence = " fence.proxy.async.shared::cta;" if by_groups and not os.environ.get("NOFENCE") else ""
     lines = {
         COMMIT: "cp.async.commit_group;",
         AWAIT: f"cp.async.wait_group $0;{fence}",

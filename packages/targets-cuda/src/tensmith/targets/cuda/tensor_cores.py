@@ -6,6 +6,7 @@ warps multiply tiles straight from shared memory, while they go on with other wo
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from dataclasses import dataclass
@@ -35,7 +36,7 @@ def select_products(stmt: tir.Stmt, target: Target) -> tir.Stmt:
         if isinstance(stmt, tir.Marked) and isinstance(stmt.mark, MatrixProduct):
             raise _refusal("they are not in a pipelined loop")
         return tir.rebuild(stmt, lambda child: select_products(child, target))
-    endings: list[tir.Stmt] = []
+    b, endings = tir.Builder(), []
 
     def visit(inner: tir.Stmt) -> tir.Stmt:
         if not isinstance(inner, tir.Marked) or not isinstance(inner.mark, MatrixProduct):
@@ -44,9 +45,12 @@ def select_products(stmt: tir.Stmt, target: Target) -> tir.Stmt:
         if not inner.mark.by_groups:
             return tir.Marked(inner.mark, product.by_warps())
         endings.append(ptx("wgmma.wait_group.sync.aligned 0;", *product.strip(0)))
-        return tir.Marked(inner.mark, product.by_groups())
+        before, each_turn = product.by_groups(b.allocate("origins", (2,), ir.INT32, "register"))
+        b.emit(before)
+        return tir.Marked(inner.mark, each_turn)
 
-    return tir.seq([visit(stmt), *endings])
+    b.emit(tir.seq([visit(stmt), *endings]))
+    return b.finish()
 
 
 def _refusal(reason: str) -> tir.VerifyError:
@@ -65,6 +69,12 @@ class _Side:
     def address(self, own: ir.Operand, depth: ir.Operand) -> tir.Address:
         indices = self.own + own, self.depth + depth
         return self.tile.address(*(reversed(indices) if self.across else indices))
+
+    def chunks(self, depth: int) -> Expr:
+        """How many chunks of its tile come before a fragment, whose first row is not permuted."""
+        tile = Tile.of(self.tile)
+        position = tile.position(*self.address(0, depth).args)
+        return position // (CHUNK_BYTES // tile.element_bytes)
 
 
 class _Product:
@@ -171,40 +181,47 @@ class _Product:
                 b.emit(ptx("{ .reg .f32 x; mov.b32 x, $0; cvt.rna.tf32.f32 $0, x; }", target))
         return words
 
-    def by_groups(self) -> tir.Stmt:
-        b, sums = tir.Builder(), self.strip(0)
-        shape = f"m64n{self.columns * FRAGMENT_COLUMNS}k{self.step}"
-        options = f", 1, 1, {self.left.across:d}, {self.right.across:d}" if self.size == 2 else ""
+    def by_groups(self, origins: tir.Buffer) -> tuple[tir.Stmt, tir.Stmt]:
+        """What goes before the pipeline, and what goes in each turn.
+
+        Descriptors live in the registers that a warp has in common. The assembler computes them
+        there only if it sees that they are the same for all lanes, which a shuffle shows it.
+        """
         if self.size == 4:
             raise _refusal("groups of warps would cut float32 numbers short, and not round them")
-        line = " ".join(
-            [
-                "{ .reg .b64 a, b; .reg .b32 low, high; .reg .pred p; setp.ne.b32 p, 1, 0;",
-                _descriptor("a", len(sums), self.left),
-                _descriptor("b", len(sums) + 1, self.right),
-                f"wgmma.mma_async.sync.aligned.{shape}.{self.sum}.{self.types}",
-                f"{operands(0, len(sums))}, a, b, p{options}; }}",
-            ]
-        )
-        to_group = -(self.left.own % (WARPS_IN_A_GROUP * FRAGMENT_ROWS))
-        b.emit(ptx("wgmma.fence.sync.aligned;", *sums))
-        with b.loop("step", self.steps, "unrolled") as step:
-            depth = step * self.step
-            b.emit(
-                ptx(line, *sums, self.left.address(to_group, depth), self.right.address(0, depth))
+        sums, group = self.strip(0), WARPS_IN_A_GROUP * FRAGMENT_ROWS
+        sides = dataclasses.replace(self.left, own=self.left.own // group * group), self.right
+        before: list[tir.Stmt] = []
+        lines = ["{ .reg .b64 a, b, x, y; .reg .b32 low, high; .reg .pred p; setp.ne.b32 p, 1, 0;"]
+        for at, (name, side) in enumerate(zip("ab", sides, strict=True)):
+            before.append(tir.Store(origins[at], side.chunks(0).astype(ir.INT32)))
+            if side.chunks(0).free:
+                before.append(ptx("shfl.sync.idx.b32 $0, $0, 0, 31, -1;", origins.address(at)))
+            lines.append(_descriptor(name, len(sums) + 2 * at, side))
+        shape = f"m64n{self.columns * FRAGMENT_COLUMNS}k{self.step}.{self.sum}.{self.types}"
+        options = f", 1, 1, {self.left.across:d}, {self.right.across:d}" if self.size == 2 else ""
+        lines.append("wgmma.fence.sync.aligned;")
+        for step in range(self.steps):
+            a, b = (ir.as_dim(x.chunks(step * self.step) - x.chunks(0)) for x in sides)
+            if not isinstance(a, int) or not isinstance(b, int):
+                raise _refusal("a warp's terms do not lie evenly in the panels of a tile")
+            lines.append(f"add.s64 x, a, {a}; add.s64 y, b, {b};")
+            lines.append(
+                f"wgmma.mma_async.sync.aligned.{shape} {operands(0, len(sums))}, x, y, p{options};"
             )
-        b.emit(ptx("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;"))
-        return b.finish()
+        lines.append("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1; }")
+        tiles = [x for at, side in enumerate(sides) for x in (side.tile.address(), origins[at])]
+        return tir.seq(before), ptx("\n".join(lines), *sums, *tiles)
 
 
 def _descriptor(name: str, argument: int, side: _Side) -> str:
-    """PTX that describes a tile: its address, the bytes between panels and between eight rows."""
+    """PTX that describes a tile: its start, the chunks between panels and between eight rows."""
     tile = Tile.of(side.tile)
     if tile.panel_bytes not in ((BANK_BYTES,) if side.across else _SWIZZLES):
         raise _refusal(f"the rows of `{side.tile}` are too short for groups of warps")
     panels = tile.rows * tile.panel_bytes // CHUNK_BYTES if side.across else 1
     high = _SWIZZLES[tile.panel_bytes] << 30 | 8 * tile.panel_bytes // CHUNK_BYTES
     return (
-        f"bfe.u32 low, ${argument}, 4, 14; or.b32 low, low, {panels << 16}; "
-        f"mov.b32 high, {high}; mov.b64 {name}, {{low, high}};"
+        f"bfe.u32 low, ${argument}, 4, 14; add.s32 low, low, ${argument + 1}; "
+        f"add.s32 low, low, {panels << 16}; mov.b32 high, {high}; mov.b64 {name}, {{low, high}};"
     )

@@ -25,7 +25,7 @@ Instruction = Literal["", "warp", "group"]
 
 _ROWS = (16, 32, 64, 128)
 _COLUMNS = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256)
-_DEPTH_BYTES = (32, 64, 128, 256)
+_DEPTH_BYTES = (32, 64, 128, 256, 512)
 _PARTS = (1, 2, 3, 4, 6, 8, 9, 12, 16, 32, 64, 128)
 _MOST_SUMS = {"": 64, "warp": 128, "group": 128}
 """In the registers of one thread."""
@@ -244,7 +244,7 @@ def cycles(t: Tiling, problem: Problem, target: Target, room: Room) -> float:
         * problem.left.dtype.bytes
         / 128
     )
-    fetching = t.turn_bytes(problem) / 40 / min(warps * together / 4, 1)
+    fetching = t.turn_bytes(problem) * max(1, 128 / (t.depth * problem.left.dtype.bytes)) ** 0.5 / 40 / min(warps * together / 4, 1)
     chain = t.depth / t.depth_warps / 16 * 30 + 60
     turn = max(arithmetic, reading, fetching, chain / together, 700 / t.ahead / together) + 0.2 * (
         arithmetic + reading + fetching + chain / together
