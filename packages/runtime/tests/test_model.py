@@ -98,6 +98,20 @@ def test_the_interpreter_exits_while_other_threads_are_inferring(script):
     assert printed == ["-200000"]
 
 
+def test_the_interpreter_exits_while_other_threads_are_using_a_device(script, opencl):
+    printed = script("""
+        model = runtime.load(sys.argv[1].replace("version_1", "version_3"))
+        infer = lambda: model([0], [[1, 2]], [3], None)[1].size
+        def forever():
+            while infer():
+                pass
+        for _ in range(3):
+            threading.Thread(target=forever, daemon=True).start()
+        print(sum(infer() for _ in range(20)))
+    """)
+    assert printed == ["60"]
+
+
 def test_released_models_leave_no_memory_or_threads_behind(script):
     pages, threads = script("""
         def after(loads):

@@ -57,7 +57,7 @@ class DeviceArray:
             stream.download(bytes_of(array), block.address)
         return array
 
-    def __array__(self, dtype: npt.DTypeLike = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("a device array cannot become a NumPy array without a copy")
         return np.asarray(self.numpy(), dtype)

@@ -60,7 +60,8 @@ class Borrower:
         return np.ndarray(shape, dtype, span, before, strides)
 
     def _describe(self, given: Any) -> dlpack.Tensor | None:
-        if exchange := dlpack.exchange_of(type(given)):
+        kind: type = type(given)
+        if exchange := dlpack.exchange_of(kind):
             exchange.describe(given, tensor := self._tensor)
             if tensor.device_type not in dlpack.ON_CUDA:
                 return None

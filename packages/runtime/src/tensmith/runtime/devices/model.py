@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -14,6 +15,7 @@ from tensmith.runtime import containers, devices, loader
 from tensmith.runtime.abi import Frame
 from tensmith.runtime.artifact import Artifact
 from tensmith.runtime.calls import Shapes
+from tensmith.runtime.devices import exiting
 from tensmith.runtime.devices.arrays import DeviceArray, bytes_of
 from tensmith.runtime.devices.blocks import Block, Pool
 from tensmith.runtime.devices.calls import DeviceCall
@@ -61,12 +63,13 @@ class DeviceModel(Model):
     def _execute(self, inputs: Iterable[Any], clock: int = 0) -> list[Any]:
         if self._has_containers:
             inputs = containers.flatten(self.artifact, inputs)
+        call, is_sound, thread = None, False, threading.get_ident()
         try:
-            call = self._calls.pop()
-        except IndexError:
-            call = self._new_device_call()
-        is_sound = False
-        try:
+            exiting.enter(thread)
+            try:
+                call = self._calls.pop()
+            except IndexError:
+                call = self._new_device_call()
             with self._device:
                 try:
                     results = self._infer(call, inputs, clock)
@@ -77,9 +80,10 @@ class DeviceModel(Model):
                     raise
             is_sound = True
         finally:
-            if call.borrower:
+            exiting.leave(thread)
+            if call and call.borrower:
                 call.borrower.held.clear()
-            if is_sound:  # or else it may be left half changed
+            if call and is_sound:  # or else it may be left half changed
                 self._calls.append(call)
         return containers.group(self.artifact, results) if self._has_containers else results
 
@@ -135,5 +139,5 @@ class DeviceModel(Model):
 
 def _write_times(clock: int, times: list[float]) -> None:
     """Leaves the `timespec`s that a CPU's host function would."""
-    words = [word for seconds in times for word in divmod(round(seconds * 1e9), 10**9)]
-    (ctypes.c_int64 * len(words)).from_address(clock)[:] = words
+    stamps = np.array([divmod(round(seconds * 1e9), 10**9) for seconds in times], np.int64)
+    ctypes.memmove(clock, stamps.ctypes, stamps.nbytes)

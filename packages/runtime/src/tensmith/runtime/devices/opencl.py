@@ -99,7 +99,7 @@ class _Device(Device):
             return []
         source = b"\n".join(grid.text for grid in grids).decode()
         with self._building:  # some drivers crash if two builds overlap
-            program = cl.Program(self.context, source).build(self._options, cache_dir=False)
+            program = cl.Program(self.context, source).build(self._options)
             return [Kernel(grid, cl.Kernel(program, grid.name)) for grid in grids]
 
     def stream(self, flags: int) -> _Stream:

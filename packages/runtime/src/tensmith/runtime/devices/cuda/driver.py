@@ -32,7 +32,7 @@ class Arguments:
 
     def __init__(self, values: Sequence[int]) -> None:
         count = len(values)
-        self.words = (ctypes.c_int64 * (2 * count))(*values)
+        self.words: Any = (ctypes.c_int64 * (2 * count))(*values)
         start = ctypes.addressof(self.words)
         self.pointers = start + 8 * count
         self.words[count:] = range(start, self.pointers, 8)

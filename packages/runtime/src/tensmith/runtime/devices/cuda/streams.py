@@ -21,7 +21,7 @@ class _Pinned:
     def __init__(self, device: Device, size: int, flags: int = 0) -> None:
         self.address = int(checked(cu.cuMemHostAlloc, size, flags))
         device.release_with(self, _free_pinned, device, self.address)
-        self.bytes = np.frombuffer((ctypes.c_uint8 * size).from_address(self.address), np.uint8)
+        self.bytes = np.asarray((ctypes.c_uint8 * size).from_address(self.address))
 
 
 def _free_pinned(device: Device, address: int) -> None:
