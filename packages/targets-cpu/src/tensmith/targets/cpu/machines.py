@@ -61,7 +61,6 @@ def presets() -> dict[str, Target]:
     return {target.name: target for target in targets}
 
 
-@functools.cache
 def _usable() -> list[Target]:
     """The presets that this CPU can run."""
     architecture = llvm.get_process_triple().replace("arm64", "aarch64").partition("-")[0]
