@@ -140,4 +140,4 @@ class DeviceModel(Model):
 def _write_times(clock: int, times: list[float]) -> None:
     """Leaves the `timespec`s that a CPU's host function would."""
     stamps = np.array([divmod(round(seconds * 1e9), 10**9) for seconds in times], np.int64)
-    ctypes.memmove(clock, stamps.ctypes, stamps.nbytes)
+    ctypes.memmove(clock, stamps.tobytes(), stamps.nbytes)

@@ -35,4 +35,4 @@ class Arguments:
         self.words: Any = (ctypes.c_int64 * (2 * count))(*values)
         start = ctypes.addressof(self.words)
         self.pointers = start + 8 * count
-        self.words[count:] = range(start, self.pointers, 8)
+        self.words[count:] = list(range(start, self.pointers, 8))
