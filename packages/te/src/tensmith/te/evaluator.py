@@ -131,6 +131,8 @@ class _Interpreter:
                 shape = [_resolve(size, self._sizes) for size in stmt.buffer.shape]
                 self._arrays[stmt.buffer] = np.zeros(shape, stmt.buffer.dtype.numpy)
                 self._run(stmt.body)
+            case tir.Marked():
+                self._run(stmt.body)
             case tir.Let():
                 self._variables[stmt.var] = self._value(stmt.value)
             case _:

@@ -205,6 +205,11 @@ class Selection:
         self._keep(kept)
 
 
+def selection_guards(x: Tensor, axis: int, count: Dim) -> tuple[ir.Guard, ...]:
+    message = f"axis {axis} of {x.type} does not have {count} elements to select"
+    return ir.require(count >= 0, message) + ir.require(count <= x.shape[axis], message)
+
+
 def argsort(
     x: Tensor, *, axis: int = -1, descending: bool = False, count: Dim | None = None
 ) -> Tensor:
@@ -212,8 +217,7 @@ def argsort(
     axis = resolve_axis(axis, x.ndim)
     size, others = x.shape[axis], replaced(x.shape, axis)
     wanted = size if count is None else count
-    message = f"axis {axis} of {x.type} does not have {wanted} elements to select"
-    guards = ir.require(wanted >= 0, message) + ir.require(wanted <= size, message)
+    guards = selection_guards(x, axis, wanted)
 
     def write(b: tir.Builder, result: Tensor) -> None:
         cycles = size + 50 * wanted

@@ -12,6 +12,7 @@ from tensmith.graph.passes.operands import narrow_operands
 from tensmith.graph.passes.scales import defer_scales, fold_scales
 from tensmith.graph.passes.siblings import merge_projections
 from tensmith.graph.passes.simplify import simplify
+from tensmith.graph.passes.threads import choose_parallel_algorithms
 
 _COMMON = (
     simplify,
@@ -23,7 +24,7 @@ _COMMON = (
     merge_projections,
 )
 PIPELINE = (*_COMMON, choose_algorithms, narrow_operands)
-DEVICE_PIPELINE = (*_COMMON, defer_scales, multiply_codes, store_halves)
+DEVICE_PIPELINE = (*_COMMON, choose_parallel_algorithms, defer_scales, multiply_codes, store_halves)
 
 
 def optimize(graph: Graph, context: ir.PassContext) -> Graph:
