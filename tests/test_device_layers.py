@@ -133,6 +133,7 @@ def simulate(oclgrind, artifact, feed, folder):
     artifact.save(folder / "model.tsm")
     np.savez(folder / "feed.npz", **feed)
     options = ["--data-races", "--check-api", "--max-errors", "3", "--log", "log.txt"]
+    options += ["--build-options", "-cl-opt-disable"]  # it misreads some of its optimiser's output
     subprocess.run([oclgrind, *options, sys.executable, "-c", RUN], cwd=folder, check=True)
     return np.load(folder / "y.npy"), (folder / "log.txt").read_text()
 

@@ -104,6 +104,14 @@ def test_indices_round_down_and_grow_beyond_32_bits(run):
     assert a.tolist() == [[formula(i, 5) for i in range(15)] for formula in formulas]
 
 
+def test_an_index_from_data_keeps_all_its_bits_when_it_overflows(run):
+    A, b = tir.Buffer("A", (2,), ir.INDEX), tir.Builder()
+    for at, x in enumerate([A[0], b.let("held", A[1])]):
+        b.store(A[at], ir.minimum(ir.maximum(x, 0) * 3, 8))
+    run(source(b, A), [a := np.full(2, 2**62)])
+    assert a.tolist() == [3 * 2**62 - 2**64] * 2
+
+
 @pytest.mark.parametrize(("size", "type"), [(2**30, "int"), (2**32, "long")])
 def test_indices_are_as_wide_as_their_bounds_need(size, type):
     A, b = tir.Buffer("A", (2**15, size >> 15), ir.FLOAT32), tir.Builder()

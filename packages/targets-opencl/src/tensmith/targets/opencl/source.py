@@ -71,7 +71,9 @@ def index_type(size: float) -> str:
 
 
 def magnitude(index: Expr) -> float:
-    return max(-index.lo, index.hi)
+    """Arithmetic on data can overflow, so its bounds prove nothing."""
+    is_data = any(not isinstance(x, ir.Var) or x.lo == -math.inf for x in index.free)
+    return math.inf if is_data else max(-index.lo, index.hi)
 
 
 def type_for(node: Expr) -> str:
