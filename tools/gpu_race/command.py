@@ -52,8 +52,10 @@ def main() -> None:
         if device == "cuda" and not torch.cuda.is_available():
             raise CommandError("PyTorch finds no CUDA GPU; without one, try --tiny --target opencl")
         (folder := options.folder or Path(scratch)).mkdir(parents=True, exist_ok=True)
-        without = options.without + ["graph"] * (device != "cuda")
-        rules = Rules(without, options.rounds, options.patience, options.profile)
+        if device != "cuda":
+            options.without.append("graph")
+            chosen = [row for row in chosen if row.precision != "tf32"]
+        rules = Rules(options.without, options.rounds, options.patience, options.profile)
         report = race(chosen, Setting(options.target, device, folder), rules)
         print(report.markdown(), end="")
         if options.markdown:

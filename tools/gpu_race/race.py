@@ -18,7 +18,7 @@ from gpu_race.rows import Gemm, Network, Row
 from gpu_race.workers import Worker, WorkerError
 
 _STEP_SECONDS = 30
-"""For anything but preparation, which a kernel that hangs would otherwise make endless."""
+"""For a step that runs Tensmith's kernels, so that one which hangs costs little."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class _Race:
             entries[row] = [_Entry(name, row, shared or self._worker()) for name in names]
             for entry in entries[row]:
                 teams.setdefault(entry.worker, []).append(entry)
-        with ThreadPoolExecutor(len(exporters) + len(teams)) as threads:
+        with ThreadPoolExecutor(len(exporters) + len(teams) or 1) as threads:
             exports = {x: threads.submit(self._export, x, exporters[x]) for x in exporters}
             list(threads.map(lambda team: self._prepare(team, exports), teams.values()))
         return entries
@@ -122,8 +122,9 @@ class _Race:
             for entry in entries:
                 if entry.failure:
                     continue
+                seconds = _STEP_SECONDS if entry is entries[0] else self.rules.patience
                 try:
-                    figure = entry.worker.call(_STEP_SECONDS, task, entry.name)
+                    figure = entry.worker.call(seconds, task, entry.name)
                 except WorkerError as error:
                     self._fail(entry, str(error))
                     continue
