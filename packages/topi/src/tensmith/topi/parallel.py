@@ -34,7 +34,7 @@ def chunked_scan(x: Tensor, *, by: ir.Op, axis: int) -> Tensor:
     neutral = ir.const(-0.0, wide) if by is ops.ADD and wide.is_float else tir.identity(by, wide)
 
     def total(
-        b: tir.Builder, terms: tir.Buffer, at: Sequence[Expr], count: Dim, start: Expr
+        b: tir.Builder, terms: tir.Buffer, at: Sequence[Dim], count: Dim, start: Expr
     ) -> Expr:
         """`start`, combined in order with `count` terms from `at` on."""
         running = b.variable("total", start)
@@ -47,7 +47,7 @@ def chunked_scan(x: Tensor, *, by: ir.Op, axis: int) -> Tensor:
         length = terms.shape[axis]
         if ir.as_expr(length).hi <= _LONGEST_UNCUT or level == _MOST_LEVELS:
             with _each(b, terms.shape) as at:
-                value = total(b, terms, replaced(at, axis, ir.as_expr(0)), at[axis] + 1, neutral)
+                value = total(b, terms, replaced(at, axis, 0), at[axis] + 1, neutral)
                 b.store(result[at], value.astype(result.dtype))
             return
         shape = ir.as_shape(replaced(terms.shape, axis, ir.ceildiv(length, _CHUNK)))
