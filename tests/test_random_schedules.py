@@ -205,3 +205,41 @@ def test_a_random_schedule_keeps_the_result(seed):
     scheduled = random_schedule(rng, te.function([source], [result])).apply()
     actual = compiler.compile(scheduled, threads=2)(given)
     np.testing.assert_array_equal(actual, expected, err_msg=str(scheduled))
+
+
+def bind_loops(rng, stage):
+    """Blocks and threads for the results, and perhaps threads for the reduction as well."""
+    results = stage.fuse(*stage.axes)
+    rows, sharers = rng.choice((1, 2, 3, 4)), rng.choice((1, 2, 3, 4)) if stage.reduce_axes else 1
+    outer, thread = stage.split(stage.round_up(results, rows), rows)
+    threads = [thread]
+    if sharers > 1:
+        taps = stage.round_up(stage.fuse(*stage.reduce_axes), sharers)
+        threads.insert(rng.randint(0, 1), stage.split(taps, sharers)[1])
+    stage.reorder(outer, *threads, *[var for var in stage.reduce_axes if var not in threads])
+    if stage.parent is None:
+        stage.bind("block", outer)
+    stage.bind("thread", *threads)
+    return outer
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_random_binding_keeps_the_result(device, seed):
+    rng = random.Random(seed)
+    source, result, given, expected = random_program(rng)
+    function = te.function([source], [result])
+    schedule, blocks = tir.Schedule(function), {}
+    for stage in reversed(schedule.stages):
+        readers = schedule.consumers(stage)
+        if readers and readers[-1] in blocks and not ir.symbols(stage.buffer.shape):
+            with attempt():
+                schedule.compute_at(stage, readers[-1], blocks[readers[-1]])
+        with attempt():
+            outer = bind_loops(rng, stage)
+            blocks |= {} if stage.parent else {stage: outer}
+    try:
+        model = compiler.compile(schedule.apply(), target=device)
+    except tir.VerifyError as error:  # a guest may have fewer threads than its host
+        assert "must wait for each other" in str(error)  # noqa: PT017
+        model = compiler.compile(function, target=device)
+    np.testing.assert_array_equal(model(given), expected, err_msg=str(schedule.apply()))

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import llvmlite.binding as llvm
+
 from tensmith import ir
 from tensmith.codegen.operators import any_lane, convert
 from tensmith.codegen.text import Value, Writer, literal, mangle, type_of, vector_literal
 from tensmith.ir import DType
 
 _WIDEST_SHUFFLED_STRIDE = 2
+_ALIGNMENT_OPERAND = ["i32"] if llvm.llvm_version_info[0] < 22 else []
+"""Masked accesses had one before it became an attribute of the pointer."""
 
 
 class Place(NamedTuple):
@@ -47,7 +51,9 @@ def load(w: Writer, place: Place, enabled: Value | None) -> Value:
         mask = lane_mask(w, place, enabled)
         name, pointer = _masked_access(w, place, "load", "gather")
         zeros = Value("zeroinitializer", dtype, lanes)
-        callee = w.callee(name, zeros.type, [pointer.type, mask.type, zeros.type])
+        callee = w.callee(
+            name, zeros.type, [pointer.type, *_ALIGNMENT_OPERAND, mask.type, zeros.type]
+        )
         return w.define(f"call {callee}({_aligned(pointer, dtype)}, {mask}, {zeros})", dtype, lanes)
     if lanes and 1 < stride <= _WIDEST_SHUFFLED_STRIDE:
         span = (used - 1) * stride + 1
@@ -75,7 +81,7 @@ def store(w: Writer, place: Place, value: Value) -> None:
     if mask is not None or pointer.lanes:
         mask = lane_mask(w, place)
         name, pointer = _masked_access(w, place, "store", "scatter")
-        callee = w.callee(name, "void", [value.type, pointer.type, mask.type])
+        callee = w.callee(name, "void", [value.type, pointer.type, *_ALIGNMENT_OPERAND, mask.type])
         w.effect(f"call {callee}({value}, {_aligned(pointer, dtype)}, {mask})")
     elif lanes and stride != 1:
         for i in range(used):
@@ -110,4 +116,6 @@ def _masked_access(w: Writer, place: Place, contiguous: str, scattered: str) -> 
 
 
 def _aligned(pointer: Value, dtype: DType) -> str:
+    if _ALIGNMENT_OPERAND:
+        return f"{pointer}, i32 {dtype.bytes}"
     return f"{pointer.type} align {dtype.bytes} {pointer.name}"

@@ -30,6 +30,7 @@ def emit_kernel_llvm(function: tir.Function, threads: int, target: ir.Target) ->
     declarations: dict[str, str] = {}
     emitter = _Kernel(declarations, target)
     lines = emitter.emit(function, "ptx_kernel ")
+    room = '!"minctasm", i32 1'  # or the assembler spills registers to fit a second block
     return "\n".join(
         [
             f'target triple = "{target.triple}"',
@@ -38,7 +39,7 @@ def emit_kernel_llvm(function: tir.Function, threads: int, target: ir.Target) ->
             *declarations.values(),
             "attributes #0 = { convergent nounwind }",
             "!nvvm.annotations = !{!0}",
-            f'!0 = !{{ptr @{function.name}, !"maxntidx", i32 {threads}}}',
+            f'!0 = !{{ptr @{function.name}, !"maxntidx", i32 {threads}, {room}}}',
         ]
     )
 
@@ -67,7 +68,8 @@ def _machine(triple: str, cpu: str) -> llvm.TargetMachine:
 
 
 def _is_small(x: Expr) -> bool:
-    return x.dtype is ir.INDEX and x.lo >= -(2**31) and x.hi < 2**31
+    """Arithmetic on data can overflow, so its bounds prove nothing."""
+    return x.dtype is ir.INDEX and x.lo >= -(2**31) and x.hi < 2**31 and not tir.is_data(x)
 
 
 class _KernelExpressions(Expressions):

@@ -15,7 +15,14 @@ from tensmith.tir.buffer import (
     unconditional,
 )
 from tensmith.tir.builder import Builder
-from tensmith.tir.checks import can_fail, check_bounds, check_loads, size_guards, without_checks
+from tensmith.tir.checks import (
+    can_fail,
+    check_bounds,
+    check_loads,
+    is_data,
+    size_guards,
+    without_checks,
+)
 from tensmith.tir.lowering import lower
 from tensmith.tir.schedule.layout import Layout
 from tensmith.tir.schedule.region import Range
@@ -49,6 +56,7 @@ from tensmith.tir.traversal import (
     branch,
     captured,
     children,
+    defined,
     expressions,
     loop,
     map_expressions,
@@ -102,9 +110,11 @@ __all__ = [
     "check_bounds",
     "check_loads",
     "children",
+    "defined",
     "expressions",
     "extent",
     "identity",
+    "is_data",
     "lane_count",
     "loop",
     "lower",

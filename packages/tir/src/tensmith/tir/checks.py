@@ -107,7 +107,7 @@ def check_loads(expr: Expr, facts: Facts = frozenset()) -> Expr:
     return done[expr]
 
 
-def _is_data(x: Expr) -> bool:
+def is_data(x: Expr) -> bool:
     """Whether `x` depends on more than sizes and loop variables."""
     return not all(
         isinstance(thing, Symbol) or (isinstance(thing, Var) and thing.extent is not None)
@@ -116,7 +116,7 @@ def _is_data(x: Expr) -> bool:
 
 
 def _facts(condition: Expr) -> Facts:
-    return frozenset(test for test in ir.conjuncts(condition) if not _is_data(test))
+    return frozenset(test for test in ir.conjuncts(condition) if not is_data(test))
 
 
 def _unproven(access: Expr, facts: Facts) -> Expr:
@@ -124,7 +124,7 @@ def _unproven(access: Expr, facts: Facts) -> Expr:
     assert isinstance(access, Load)
     tests: list[Expr] = []
     for i, size in zip(access.args, access.buffer.shape, strict=True):
-        if _is_data(i):  # arithmetic on data can overflow, so its bounds prove nothing
+        if is_data(i):  # arithmetic on data can overflow, so its bounds prove nothing
             tests.append(i.astype("uint64") < ir.cast(size, "uint64"))
             continue
         tests += [i >= 0, i < size]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensmith import codegen, ir, tir
 from tensmith.ir import Target, elementary
 from tensmith.targets import gpu
 from tensmith.targets.cuda import machines
-from tensmith.targets.cuda.copies import select_copies
+from tensmith.targets.cuda.copies import select_copies, select_waits
 from tensmith.targets.cuda.overlap import overlapped
 from tensmith.targets.cuda.tensor_cores import select_products
 
@@ -46,10 +46,10 @@ class CudaBackend(gpu.GpuBackend):
         return select_products(body, target)
 
     def lower_grid(self, grid: tir.Grid, target: Target) -> Kernel:
-        grid = select_copies(grid)
-        if machines.OVERLAP in target.features:
-            grid = overlapped(grid)
-        return Kernel(gpu.lower(grid, target), grid.threads)
+        body = overlapped(grid) if machines.OVERLAP in target.features else grid.function.body
+        function = replace(grid.function, body=select_copies(body))
+        function = gpu.lower(replace(grid, function=function), target)
+        return Kernel(replace(function, body=select_waits(function.body)), grid.threads)
 
     def emit_object(self, module: Kernel, target: Target) -> bytes:
         return self.emit_text(module, target, assembly=True).encode()

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
-
 from tensmith import ir, tir
 from tensmith.targets.cuda.ptx import ptx
-from tensmith.targets.gpu import Asynchronous, MatrixProduct
+from tensmith.targets.gpu import Asynchronous
 from tensmith.targets.gpu.instructions import AWAIT, BARRIER, COMMIT
 from tensmith.targets.gpu.lowering.vectors import is_whole_vector, plain_copy
 
@@ -14,11 +12,18 @@ _SIZES = {4: "ca", 8: "ca", 16: "cg"}
 """The bytes that one copy can move, and the caches that it goes through."""
 
 
-def select_copies(grid: tir.Grid) -> tir.Grid:
-    marks = [x.mark for x in tir.statements(grid.function.body) if isinstance(x, tir.Marked)]
+def select_copies(stmt: tir.Stmt) -> tir.Stmt:
+    if isinstance(stmt, tir.Marked) and isinstance(stmt.mark, Asynchronous):
+        return _asynchronous(stmt.body)
+    return tir.rebuild(stmt, select_copies)
+
+
+def select_waits(body: tir.Stmt) -> tir.Stmt:
     # The matrix instructions of groups read memory by a path that must be told of new contents.
-    by_groups = any(isinstance(mark, MatrixProduct) and mark.by_groups for mark in marks)
-    import os; fence = " fence.proxy.async.shared::cta;" if by_groups and not os.environ.get("NOFENCE") else ""
+    by_groups = any(
+        "wgmma" in str(x.callee) for x in tir.statements(body) if isinstance(x, tir.Call)
+    )
+    fence = " fence.proxy.async.shared::cta;" if by_groups else ""
     lines = {
         COMMIT: "cp.async.commit_group;",
         AWAIT: f"cp.async.wait_group $0;{fence}",
@@ -27,14 +32,11 @@ def select_copies(grid: tir.Grid) -> tir.Grid:
     }
 
     def visit(stmt: tir.Stmt) -> tir.Stmt:
-        if isinstance(stmt, tir.Marked) and isinstance(stmt.mark, Asynchronous):
-            return _asynchronous(stmt.body)
         if isinstance(stmt, tir.Call) and stmt.callee in lines:
             return ptx(lines[str(stmt.callee)], *stmt.args)
         return tir.rebuild(stmt, visit)
 
-    function = dataclasses.replace(grid.function, body=visit(grid.function.body))
-    return dataclasses.replace(grid, function=function)
+    return visit(body)
 
 
 def _asynchronous(stmt: tir.Stmt) -> tir.Stmt:

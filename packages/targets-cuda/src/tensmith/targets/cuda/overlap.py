@@ -17,11 +17,11 @@ _GRAIN = 64
 """Weights start on multiples of this many bytes."""
 
 
-def overlapped(grid: tir.Grid) -> tir.Grid:
+def overlapped(grid: tir.Grid) -> tir.Stmt:
+    """The body of the grid's function."""
     # The next kernel is let in only after the wait, so that no more than two share the GPU.
     wait = ptx("griddepcontrol.wait; griddepcontrol.launch_dependents;")
-    body = _before_inputs(grid.function.body, tir.seq([_prefetch_weights(grid), wait]))
-    return dataclasses.replace(grid, function=dataclasses.replace(grid.function, body=body))
+    return _before_inputs(grid.function.body, tir.seq([_prefetch_weights(grid), wait]))
 
 
 def _touches_tensors(stmt: tir.Stmt) -> bool:

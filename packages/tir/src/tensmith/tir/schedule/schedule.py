@@ -45,7 +45,7 @@ class Schedule:
         self._collect(function.body, set())
 
     def _collect(self, stmt: s.Stmt, seen: set[Var]) -> None:
-        if isinstance(stmt, s.Allocate):
+        if isinstance(stmt, s.Allocate) and stmt.buffer.scope != "shared":
             self._temporaries.append(stmt.buffer)
             self._collect(stmt.body, seen)
         elif isinstance(stmt, s.Seq):

@@ -6,7 +6,9 @@ import dataclasses
 from collections.abc import Callable
 
 from tensmith import ir, tir
+from tensmith.targets.gpu.instructions import BARRIER, SHUFFLE
 from tensmith.targets.gpu.lowering.barriers import insert_barriers
+from tensmith.targets.gpu.lowering.early import load_early
 from tensmith.targets.gpu.lowering.memory import SharedMemory, Workspace
 from tensmith.targets.gpu.lowering.pipelines import expand_pipelines
 from tensmith.targets.gpu.lowering.reductions import expand_reductions
@@ -14,6 +16,8 @@ from tensmith.targets.gpu.lowering.threads import Launch, Threads
 from tensmith.targets.gpu.lowering.vectors import unroll_scattered_vectors
 
 __all__ = ["Workspace", "grids", "lower"]
+
+_DEVICE_CALLS = ("all_reduce", "prefetch", BARRIER, SHUFFLE)
 
 
 def grids(
@@ -28,6 +32,7 @@ def grids(
     found = []
     for at, stmt in enumerate(workspace.steps):
         try:
+            _refuse_host_calls(stmt)
             launch = Launch.of(stmt)
             threads = Threads(launch.body, target)
             body = expand_pipelines(select(launch.body))
@@ -42,8 +47,17 @@ def grids(
     return found
 
 
+def _refuse_host_calls(body: tir.Stmt) -> None:
+    for call in tir.statements(body):
+        if isinstance(call, tir.Call) and str(call.callee).partition(".")[0] not in _DEVICE_CALLS:
+            names = [x.name for arg in call.args for x in tir.buffers(arg) if not x.is_private]
+            reason = f"`{names[0]}` is in device memory" if names else "its loops on the device"
+            raise tir.VerifyError(f"`{call.callee}` runs on the host, and {reason}")
+
+
 def lower(grid: tir.Grid, target: ir.Target) -> tir.Function:
     """As `tir.lower`. Each vector loop that is left moves whole, aligned vectors."""
     function, failed = grid.function, grid.function.buffers[1]
     body = unroll_scattered_vectors(function.body)
-    return tir.lower(dataclasses.replace(function, body=body), failed[0], versions=False)
+    function = tir.lower(dataclasses.replace(function, body=body), failed[0], versions=False)
+    return dataclasses.replace(function, body=load_early(function))

@@ -35,6 +35,12 @@ class Workspace:
         return tir.seq([*(tir.Bind(x, self.pool.address(self._offsets[x])) for x in used), body])
 
 
+def _is_ring(stmt: tir.Stmt) -> bool:
+    while isinstance(stmt, tir.Allocate) and stmt.buffer.scope == "shared":
+        stmt = stmt.body
+    return isinstance(stmt, tir.Marked) and isinstance(stmt.mark, tir.Pipeline)
+
+
 class SharedMemory:
     """Shared buffers are stacked, so those whose scopes do not overlap use the same bytes."""
 
@@ -53,7 +59,7 @@ class SharedMemory:
         if isinstance(stmt, tir.Allocate):
             buffer, size = stmt.buffer, stmt.buffer.type.bytes
             if buffer.scope == "shared" and isinstance(size, int):
-                top += -top % (_ALIGNMENT if size % 256 else _TILE_ALIGNMENT)
+                top += -top % (_TILE_ALIGNMENT if _is_ring(stmt) else _ALIGNMENT)
                 self._spans[buffer] = range(top, top := top + size)
             elif not buffer.is_private or not isinstance(size, int) or size > _LARGEST_PRIVATE:
                 raise tir.VerifyError(

@@ -142,8 +142,7 @@ class _Scheduler:
         elif not spreading.is_work_for_a_block(stage, math.prod(shape), trips(blocks), self.target):
             return None
         held = launch.held + math.prod(shape) * stage.buffer.dtype.bytes + _ROW_PADDING
-        held += -held % 1024 if math.prod(shape) * stage.buffer.dtype.bytes % 256 == 0 else 0
-        if held + max(scratch, launch.scratch) + 2048 > self.target.shared_bytes:
+        if held + max(scratch, launch.scratch) > self.target.shared_bytes:
             return None
         self.schedule.compute_at(stage, owner, launch.loop)
         if tuple(shape) != stage.buffer.shape:
@@ -154,7 +153,7 @@ class _Scheduler:
     def _shape_guest(self, stage: Stage, launch: _Launch) -> None:
         if (roles := Contraction.find(stage)) is not None:
             problem = roles.problem(stage, self.target)
-            room = Room(self.target.shared_bytes - launch.held - 2048, threads=launch.threads)
+            room = Room(self.target.shared_bytes - launch.held, threads=launch.threads)
             if tiling := choose_tiling(problem, self.target, room):
                 launch.scratch = max(launch.scratch, tiling.shared_bytes(problem))
                 schedule_contraction(self.schedule, stage, roles, tiling, self.target)

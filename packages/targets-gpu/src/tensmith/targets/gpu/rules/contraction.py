@@ -8,7 +8,6 @@ results as matrix instructions do, so the loops are the same with and without te
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensmith import ir, tir
@@ -22,7 +21,10 @@ from tensmith.tir.schedule.structure import group_size, is_constant, real, step,
 
 _FEWEST_TERMS, _FEWEST_COLUMNS = 4, 4
 _FEWEST_READS_TO_PACK_FOR, _FEWEST_PACKED = 3, 1 << 18
-_COLUMN_BLOCKS_PER_BAND = 8
+_LEAST_PLAIN_BYTES = 4
+_MOST_TAPS_READ_AT_ONCE = 4
+_BAND = 8
+"""Of column blocks. The blocks that run at one time then have more of their operands in common."""
 _MOST_UNROLLED_COPIES = 16
 
 
@@ -81,95 +83,75 @@ class Contraction:
 
 
 def _operand(stage: Stage, value: Expr, own: Var, target: Target) -> Operand:
-    loads, taps = ir.find(tir.Load, value), real(stage.reduce_axes)
-    lies_across = any(step(x, own) == 1 and step(x, taps[-1]) != 1 for x in loads if taps)
-    lies_across &= not is_constant(value) and own.hi > 0
-    along = own if lies_across or not taps else taps[-1]
-    is_plain = is_constant(value) or _copied_at_once(value, along, target) * value.dtype.bytes >= 4
-    return Operand(value.dtype, is_constant(value), lies_across, is_plain)
+    tap = (real(stage.reduce_axes) or stage.reduce_axes)[-1]
+    streams = [x for x in ir.find(tir.Load, value) if not x.free.isdisjoint(stage.reduce_axes)]
+    constant = is_constant(value)
+    across = not constant and any(step(x, own) == 1 and step(x, tap) != 1 for x in streams)
+    copied = _copied_at_once(value, own if across else tap, target) * value.dtype.bytes
+    return Operand(value.dtype, constant, across, plain=constant or copied >= _LEAST_PLAIN_BYTES)
 
 
 def _copied_at_once(value: Expr, loop: Var, target: Target) -> int:
     """How many neighbours along `loop` are one aligned vector of memory. 0 if it is computed."""
-    width = target.lanes(value.dtype.bytes)
-    while width:
-        lane, run = (
-            Var("lane", extent=width),
-            Var("run", extent=ir.ceildiv(tir.extent(loop), width)),
-        )
-        divides = ir.as_dim(tir.extent(loop) % width) == 0
-        at = run * width + lane if width > 1 else loop
-        if (
-            divides and plain_copy(ir.substitute(value, {loop: at}), lane)
-            if width > 1
-            else _is_read(value)
-        ):
+    for width, lane, at in spreading.vectors(loop, target.lanes(value.dtype.bytes)):
+        if plain_copy(ir.substitute(value, {loop: at}), lane):
             return width
-        width //= 2
-    return 0
-
-
-def _is_read(value: Expr) -> bool:
-    while ir.is_op(value, ops.SELECT):
-        value = value.args[1]
-    return isinstance(value, tir.Load)
+    return int(plain_copy(value, Var("lane", extent=1)) is not None)
 
 
 def schedule_contraction(
-    schedule: Schedule, stage: Stage, roles: Contraction, tiling: Tiling, target: Target
+    schedule: Schedule, stage: Stage, roles: Contraction, t: Tiling, target: Target
 ) -> None:
     problem, batch, columns = roles.problem(stage, target), [*roles.batch], [*roles.columns]
+    left, right = (x.as_read_by(t.instruction) for x in (problem.left, problem.right))
     if roles.group:
         group, columns[0] = stage.split(columns[0], roles.group)
         batch.append(group)
     stage.reorder(*batch, *roles.rows, *columns, *stage.reduce_axes)
-    row = stage.round_up(stage.fuse(*roles.rows), tiling.rows)
-    column = stage.round_up(stage.fuse(*columns), tiling.columns)
-    depth = stage.round_up(stage.fuse(*stage.reduce_axes), tiling.depth)
-    across = [
-        _pack(
-            schedule,
-            stage,
-            factor,
-            operand,
-            (*batch, own, depth),
-            (size, tiling.depth),
-            reads,
-            target,
-        )
-        for factor, operand, own, size, reads in (
-            (roles.left, problem.left, row, tiling.rows, trips([column]) // tiling.columns),
-            (1 - roles.left, problem.right, column, tiling.columns, trips([row]) // tiling.rows),
-        )
-        for operand in [operand.for_tensor_cores() if tiling.instruction else operand]
-    ]
+    row = stage.round_up(stage.fuse(*roles.rows), t.rows)
+    column = stage.round_up(stage.fuse(*columns), t.columns)
+    depth = stage.round_up(stage.fuse(*stage.reduce_axes), t.depth)
+    for factor, operand, own, size, reads in (
+        (roles.left, left, row, t.rows, trips([column]) // t.columns),
+        (1 - roles.left, right, column, t.columns, trips([row]) // t.rows),
+    ):
+        value = stage.term.args[factor]
+        loops = [*(var for var in batch if var in value.free), own, depth]
+        if stage.parent is None and _is_worth_packing(schedule, value, operand, loops, reads):
+            _pack(schedule, stage, value, _in_tiles(loops, size, t.depth, operand), target)
 
-    # A thread's columns are adjacent where the rows of the right tile can be put in any order.
-    lanes = (
-        2
-        if across[1]
-        else math.gcd(target.lanes(stage.buffer.dtype.bytes), 8, tiling.warp_columns // 4)
-    )
-    lanes = max(lanes, 2)
+    # Where the right tile has a row for each column, their order is free: a thread gets neighbours.
+    widest = min(target.lanes(stage.buffer.dtype.bytes), spreading.MOST_LANES)
+    lanes = 2 if right.across else max(math.gcd(widest, t.warp_columns // COLUMN_LANES), 2)
+    near = 1 if t.instruction else min(target.lanes(left.dtype.bytes), _MOST_TAPS_READ_AT_ONCE)
     row_block, row_warp, strip, row_lane = _split(
-        stage, row, tiling.row_warps, tiling.warp_rows // ROW_LANES, ROW_LANES
+        stage,
+        row,
+        "row_block",
+        row_warp=t.row_warps,
+        strip=t.warp_rows // ROW_LANES,
+        row_lane=ROW_LANES,
     )
     column_block, column_warp, vector, column_lane, lane = _split(
         stage,
         column,
-        tiling.column_warps,
-        tiling.warp_columns // (COLUMN_LANES * lanes),
-        COLUMN_LANES,
-        lanes,
+        "column_block",
+        column_warp=t.column_warps,
+        vector=t.warp_columns // (COLUMN_LANES * lanes),
+        column_lane=COLUMN_LANES,
+        lane=lanes,
     )
-    steps = 1 if tiling.instruction else min(target.lanes(problem.left.dtype.bytes), 4)
     turn, depth_warp, tap, near_tap = _split(
-        stage, depth, tiling.depth_warps, tiling.depth // tiling.depth_warps // steps, steps
+        stage,
+        depth,
+        "turn",
+        depth_warp=t.depth_warps,
+        tap=t.depth // t.depth_warps // near,
+        near_tap=near,
     )
     blocks = [*batch, row_block, column_block]
-    if stage.parent is None and ir.as_dim(tir.extent(column_block) % _COLUMN_BLOCKS_PER_BAND) == 0:
-        # The blocks that run at the same time then have more of their operands in common.
-        band, column_block = stage.split(column_block, _COLUMN_BLOCKS_PER_BAND)
+    if stage.parent is None and ir.as_dim(tir.extent(column_block) % _BAND) == 0:
+        band, column_block = _split(stage, column_block, "band", column_block=_BAND)
         blocks = [*batch, band, row_block, column_block]
     threads = [depth_warp, column_warp, row_warp, row_lane, column_lane]
     stage.reorder(*blocks, *threads, turn, tap, near_tap, strip, vector, lane)
@@ -180,82 +162,73 @@ def schedule_contraction(
     stage.vectorize(lane)
 
     taps = [depth_warp, tap, near_tap]
-    left = tir.Layout([row_warp, strip, row_lane, *taps])
-    right = tir.Layout([column_warp, vector, column_lane, lane, *taps])
-    pairs, pair = right.split(lane, 2)
-    sides = (
-        (roles.left, left, left.fuse(row_warp, strip, row_lane)),
-        (1 - roles.left, right, right.fuse(column_warp, vector, pairs, column_lane, pair)),
-    )
-    for (factor, layout, own), lies_across in zip(sides, across, strict=True):
-        order = [own, layout.fuse(*taps)]
-        layout.reorder(*(reversed(order) if lies_across else order))
-        _schedule_copy(schedule.cache_shared(stage, factor, layout, turn), tiling.threads, target)
-    stage.pipeline(turn, tiling.ahead)
-    if tiling.instruction:
-        stage.tensorize(tap, MatrixProduct(row_lane, column_lane, tiling.by_groups))
+    rows_tile = tir.Layout([row_warp, strip, row_lane, *taps])
+    columns_tile = tir.Layout([column_warp, vector, column_lane, lane, *taps])
+    pairs, pair = columns_tile.split(lane, 2)
+    for factor, operand, layout, digits in (
+        (roles.left, left, rows_tile, [row_warp, strip, row_lane]),
+        (1 - roles.left, right, columns_tile, [column_warp, vector, pairs, column_lane, pair]),
+    ):
+        order = [layout.fuse(*digits), layout.fuse(*taps)]
+        layout.reorder(*(reversed(order) if operand.across else order))
+        _schedule_copy(schedule.cache_shared(stage, factor, layout, turn), t.threads, target)
+    stage.pipeline(turn, t.ahead)
+    if t.instruction:
+        stage.tensorize(tap, MatrixProduct(row_lane, column_lane, t.by_groups))
     if tir.buffers(stage.value):  # all of the epilogue's loads are under way before its first store
         stage.cache_write(column_lane)
 
 
-def _split(stage: Stage, loop: Var, *sizes: int) -> list[Var]:
-    """An outer loop, and loops of these sizes."""
+def _split(stage: Stage, loop: Var, outer: str, **sizes: int) -> list[Var]:
+    """Loops with these names: an outer one, and one of each size."""
     inner: list[Var] = []
-    for size in reversed(sizes):
+    for name, size in reversed(sizes.items()):
         loop, digit = stage.split(loop, size)
+        loop.name, digit.name = outer, name
         inner.insert(0, digit)
     return [loop, *inner]
 
 
-def _pack(
-    schedule: Schedule,
-    stage: Stage,
-    factor: int,
-    operand: Operand,
-    loops: Sequence[Var],
-    tile: tuple[int, int],
-    reads: int,
-    target: Target,
+def _is_worth_packing(
+    schedule: Schedule, value: Expr, operand: Operand, loops: list[Var], reads: int
 ) -> bool:
-    """Copies an operand into whole tiles, if it is constant or is slow to read and read often.
+    """A constant is, and so is what is slow to read and is read by several blocks."""
+    if operand.constant and not ir.symbols([value, *map(tir.extent, loops)]):
+        return True
+    is_large = reads >= _FEWEST_READS_TO_PACK_FOR and trips(loops) >= _FEWEST_PACKED
+    is_made_here = any(x.combiner and x.buffer in value.free for x in schedule.stages)
+    return is_large and not operand.plain and not is_made_here
 
-    Returns whether it then lies across the reduction, and not along it.
-    """
-    value = stage.term.args[factor]
-    *batch, own, depth = loops
-    batch = [var for var in batch if var in value.free]
-    is_large = reads >= _FEWEST_READS_TO_PACK_FOR and trips([*batch, own, depth]) >= _FEWEST_PACKED
-    is_known = operand.constant and not ir.symbols([value, *map(tir.extent, (*batch, own, depth))])
-    is_free = stage.parent is None and not stage.attached and not _reads_a_stage(schedule, value)
-    if not is_free or not (is_known or (is_large and not operand.plain)):
-        return operand.across
-    layout = tir.Layout([*batch, own, depth])
-    (own_tile, own), (depth_tile, depth) = layout.split(own, tile[0]), layout.split(depth, tile[1])
-    layout.reorder(
-        *batch, own_tile, depth_tile, *((depth, own) if operand.across else (own, depth))
-    )
+
+def _in_tiles(loops: list[Var], size: int, depth: int, operand: Operand) -> tir.Layout:
+    layout = tir.Layout(loops)
+    (block, own), (turn, tap) = layout.split(loops[-2], size), layout.split(loops[-1], depth)
+    layout.reorder(*loops[:-2], block, turn, *((tap, own) if operand.across else (own, tap)))
+    return layout
+
+
+def _pack(
+    schedule: Schedule, stage: Stage, value: Expr, layout: tir.Layout, target: Target
+) -> None:
     packed = schedule.cache_read(stage, value, layout, narrow=True)
     if schedule.can_precompute(packed):
         schedule.precompute(packed)
     else:
         spreading.schedule_launch(packed, (), target)
-    return operand.across
-
-
-def _reads_a_stage(schedule: Schedule, value: Expr) -> bool:
-    return any(x.combiner and x.buffer in value.free for x in schedule.stages)
 
 
 def _schedule_copy(copy: Stage, threads: int, target: Target) -> None:
     row, column = copy.axes
-    width = _copied_at_once(copy.value, column, target)
-    if width == 0:  # what is computed can still be stored as vectors
-        width = math.gcd(target.lanes(copy.buffer.dtype.bytes), trips([column]), 8)
-    column, lane = copy.split(column, width)
-    run, thread = copy.split(copy.round_up(copy.fuse(row, column), threads), threads)
+    # What is computed can still be stored as vectors.
+    widest = math.gcd(target.lanes(copy.buffer.dtype.bytes), trips([column]), spreading.MOST_LANES)
+    width = _copied_at_once(copy.value, column, target) or widest
+    column, lane = _split(copy, column, "column", lane=width)
+    run, thread = _split(
+        copy, copy.round_up(copy.fuse(row, column), threads), "run", thread=threads
+    )
     copy.reorder(thread, run)
     copy.bind("thread", thread)
     copy.vectorize(lane)
     if trips([run]) > _MOST_UNROLLED_COPIES:
-        _, run = copy.split(run, math.gcd(trips([run]), _MOST_UNROLLED_COPIES))
+        _, run = _split(copy, run, "runs", run=math.gcd(trips([run]), _MOST_UNROLLED_COPIES))
     copy.unroll(run)

@@ -6,10 +6,10 @@ along the reduction. Threads that the results leave idle share the reduction.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tensmith import ir, tir
-from tensmith.ir import Target, Var
+from tensmith.ir import Expr, Target, Var
 from tensmith.targets.gpu.lowering.vectors import is_whole_vector
 from tensmith.tir import Stage
 from tensmith.tir.schedule.structure import LARGE, real, reduces_along_memory, trips
@@ -21,7 +21,7 @@ _LINE_THREADS = 8
 _MOST_UNROLLED = 16
 _FEWEST_TERMS_PER_THREAD = 8
 _MOST_TERMS_PER_BLOCK = 1 << 14
-_MOST_LANES = 8
+MOST_LANES = 8
 
 
 def scratch_bytes(threads: int) -> int:
@@ -36,6 +36,8 @@ def part_length(stage: Stage, target: Target) -> int | None:
     blocks, work = max(results // side_by_side, 1), terms * side_by_side
     if blocks >= target.cores or work <= _MOST_TERMS_PER_BLOCK:
         return None
+    if ir.symbols(map(tir.extent, stage.reduce_axes)):  # a short one still takes a whole part
+        return _power_above(_MOST_TERMS_PER_BLOCK // side_by_side)
     parts = min(-(-4 * target.cores // blocks), 4 * work // _MOST_TERMS_PER_BLOCK)
     return _power_above(-(-terms // parts))
 
@@ -90,23 +92,23 @@ def spread(
     results, terms = trips(axes), trips(stage.reduce_axes, LARGE)
     spatial = stage.fuse(*axes) if axes else None
     lanes: list[Var] = []
-    if along_memory or (spatial is None and stage.reduce_axes):
+    if terms > 1 and (along_memory or spatial is None):
         taps = [stage.fuse(*stage.reduce_axes)]
         taps[0], *lanes = _split_lanes(
-            stage, taps[0], min(_MOST_LANES, terms // _LINE_THREADS), target
+            stage, taps[0], min(MOST_LANES, terms // _LINE_THREADS), target
         )
         wanted = min(_power_above(trips(taps, LARGE)), max(room // results, _LINE_THREADS))
     else:
         taps, wanted = stage.reduce_axes, 1
         if spatial is not None:
-            most = _MOST_LANES if terms < _MOST_UNROLLED else max(results // room, 1)
-            spatial, *lanes = _split_lanes(stage, spatial, min(most, _MOST_LANES), target)
+            most = MOST_LANES if terms < _MOST_UNROLLED else max(results // room, 1)
+            spatial, *lanes = _split_lanes(stage, spatial, min(most, MOST_LANES), target)
             side_by_side = min(_power_above(trips([spatial])), 2 * _LINE_THREADS)
             wanted = min(
                 terms // _FEWEST_TERMS_PER_THREAD, room // trips([spatial]), threads // side_by_side
             )
     sharers = max(n for n in range(1, max(min(wanted, threads), 1) + 1) if threads % n == 0)
-    if spatial is None and taps:
+    if spatial is None and terms > 1:
         sharers = threads
 
     outer, bound = [], []
@@ -135,24 +137,26 @@ def _unrollable(loops: list[Var]) -> list[Var]:
     return loops
 
 
+def vectors(loop: Var, widest: int) -> Iterator[tuple[int, Var, Expr]]:
+    """Each width above 1 that divides a loop, widest first, with a lane and the loop's value."""
+    for width in (widest >> halved for halved in range(widest.bit_length() - 1)):
+        if ir.as_dim(tir.extent(loop) % width) == 0:
+            lane, run = (
+                Var("lane", extent=width),
+                Var("run", extent=ir.as_dim(tir.extent(loop) // width)),
+            )
+            yield width, lane, run * width + lane
+
+
 def _split_lanes(stage: Stage, loop: Var, most: int, target: Target) -> list[Var]:
     """Splits off as many lanes as one aligned access moves, if that is more than one."""
     accesses = [stage.target] if loop not in stage.reducing else ir.find(tir.Load, stage.term)
-    streamed = [
-        x for x in (stage.target, *stage.loads()) if loop in x.free and x.buffer.dtype.is_float
-    ]
-    width = target.lanes(max((x.dtype.bytes for x in (*accesses, *streamed)), default=8))
-    while width > 1:
-        lane, run = Var("lane", extent=width), Var("run", extent=tir.extent(loop))
-        vectors = [ir.substitute(x, {loop: run * width + lane}) for x in accesses]
-        if (
-            width <= most
-            and ir.as_dim(tir.extent(loop) % width) == 0
-            and not stage.has_tail(loop)
-            and any(isinstance(x, tir.Load) and is_whole_vector(x, lane) for x in vectors)
-        ):
+    streamed = [x for x in stage.loads() if loop in x.free and x.dtype.is_float]
+    widest = target.lanes(max((x.dtype.bytes for x in (*accesses, *streamed)), default=8))
+    for width, lane, at in () if stage.has_tail(loop) else vectors(loop, widest):
+        moved = ir.find(tir.Load, *(ir.substitute(x, {loop: at}) for x in accesses))
+        if width <= most and any(is_whole_vector(x, lane) for x in moved):
             return list(stage.split(loop, width))
-        width //= 2
     return [loop]
 
 

@@ -41,9 +41,9 @@ class Operand:
     plain: bool
     """Whether it can be copied without passing through registers."""
 
-    def for_tensor_cores(self) -> Operand:
-        """They transpose only 16-bit numbers as they read. Others are gathered."""
-        if self.across and self.dtype.bytes != 2:
+    def as_read_by(self, instruction: Instruction) -> Operand:
+        """Tensor cores transpose only 16-bit numbers as they read. Others are gathered."""
+        if instruction and self.across and self.dtype.bytes != 2:
             return dataclasses.replace(self, across=False, plain=False)
         return self
 
@@ -120,7 +120,7 @@ class Tiling:
         turns = -(-depth // self.depth) if isinstance(depth, int) else _MOST_AHEAD + 2
         slots = slot_count(self.ahead, turns, lags=self.by_groups)
         sums = self.rows * self.columns * self.depth_warps * problem.total.bytes
-        return max(slots * self.turn_bytes(problem) + 1024, sums if self.depth_warps > 1 else 0)
+        return max(slots * self.turn_bytes(problem) + 2048, sums if self.depth_warps > 1 else 0)
 
 
 def _shapes(problem: Problem, target: Target) -> Iterator[Tiling]:
@@ -138,7 +138,7 @@ def _shapes(problem: Problem, target: Target) -> Iterator[Tiling]:
         [n for n in _COLUMNS if n == _COLUMNS[0] or n < 2 * columns],
         [n // size for n in _DEPTH_BYTES if n == _DEPTH_BYTES[0] or n // size < 2 * depth],
     ):
-        for warps in itertools.product((1, 2, 4, 8), (1, 2, 4), (1, 2, 4)):
+        for warps in itertools.product((1, 2, 4, 8), (1, 2, 4, 8), (1, 2, 4)):
             tiling = Tiling(*tile, *warps, instruction)
             if _is_possible(tiling, problem, target):
                 yield tiling
@@ -158,7 +158,7 @@ def _is_possible(t: Tiling, problem: Problem, target: Target) -> bool:
     if not t.by_groups:
         return True
     # An instruction reads whole panels, and 8-bit ones have no odd multiples of 8 columns.
-    multiple = 64 if problem.right.for_tensor_cores().across else 16 if size == 1 else 8
+    multiple = 64 if problem.right.as_read_by(t.instruction).across else 16 if size == 1 else 8
     is_whole = t.warp_rows == FRAGMENT_ROWS and t.row_warps % WARPS_IN_A_GROUP == 0
     return is_whole and t.warp_columns % multiple == 0
 
@@ -244,7 +244,12 @@ def cycles(t: Tiling, problem: Problem, target: Target, room: Room) -> float:
         * problem.left.dtype.bytes
         / 128
     )
-    fetching = t.turn_bytes(problem) * max(1, 128 / (t.depth * problem.left.dtype.bytes)) ** 0.5 / 40 / min(warps * together / 4, 1)
+    fetching = (
+        t.turn_bytes(problem)
+        * max(1, 128 / (t.depth * problem.left.dtype.bytes)) ** 0.5
+        / 40
+        / min(warps * together / 4, 1)
+    )
     chain = t.depth / t.depth_warps / 16 * 30 + 60
     turn = max(arithmetic, reading, fetching, chain / together, 700 / t.ahead / together) + 0.2 * (
         arithmetic + reading + fetching + chain / together
