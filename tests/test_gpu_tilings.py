@@ -1,6 +1,8 @@
 """The contraction rule is right with any tiling, not only with those that its model prefers."""
 
 import random
+import re
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -79,3 +81,11 @@ def test_a_product_is_right_with_a_random_tiling(opencl, kind, seed, monkeypatch
 @pytest.mark.parametrize("seed", range(24))
 def test_tensor_cores_are_right_with_a_random_tiling(cuda, kind, seed, monkeypatch):
     check_random_tiling(cuda, kind, seed, monkeypatch)
+
+
+def test_the_manuals_schedule_is_right(device):
+    page = (Path(__file__).parent.parent / "docs/kernels.md").read_text()
+    first, *others = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(first + next(block for block in others if "on_gpu" in block), names := {})
+    a, b = names["a"].T, names["b"]
+    np.testing.assert_allclose(compiler.compile(names["on_gpu"], target=device)(a, b), a @ b, 1e-5)

@@ -69,6 +69,15 @@ def reduces_along_memory(stage: Stage) -> bool:
     return any(step(x, taps[-1]) in (1, 2) and step(x, columns[-1]) not in near for x in loads)
 
 
+def transposed(stage: Stage, rows: list[Var], column: Var, width: int) -> tuple[Load, Var] | None:
+    """A load whose columns lie at least `width` apart, and the one of `rows` that it lies along."""
+    for load in stage.loads():
+        stride = ir.stride(load.position, column)
+        if stride is not None and min(ir.estimate(abs(stride)), trips([column])) >= width:
+            return next(((load, var) for var in rows if step(load, var) == 1), None)
+    return None
+
+
 def hoist_unit_loops(stage: Stage) -> None:
     """Moves loops of one iteration out of the way, so that the others are adjacent."""
     stage.reorder(*sorted(stage.loops, key=lambda var: (var in stage.reducing, var.hi > 0)))

@@ -13,6 +13,7 @@ from tensmith.targets.cpu.rules.structure import CACHE_LINE, selectors
 from tensmith.targets.cpu.rules.tiling import Tiling, choose_tiling, refit_rows
 from tensmith.targets.cpu.rules.transformed import periods, schedule_transformed
 from tensmith.tir import Schedule, Stage
+from tensmith.tir.schedule.packing import pack_weights
 from tensmith.tir.schedule.structure import LARGE, hoist_unit_loops, reduces_along_memory, trips
 
 _MOST_RECOMPUTATION = 1.7
@@ -79,7 +80,7 @@ class _Scheduler:
                 self.assemblies[assembly[0]] = assembly[1], tiling
             self.panels.add(pack(self.schedule, stage, roles, tiling))
         else:
-            pointwise.pack_weights(self.schedule, stage)
+            pack_weights(self.schedule, stage, at_run_time=True)
             self.partials.add(reduction.factor(self.schedule, stage, self.target))
 
     def _place(self, stage: Stage) -> None:

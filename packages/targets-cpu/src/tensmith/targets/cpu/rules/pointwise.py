@@ -20,15 +20,12 @@ from tensmith.targets.cpu.rules.structure import (
 from tensmith.targets.cpu.rules.tasks import share_out
 from tensmith.tir import Stage
 from tensmith.tir.schedule.structure import (
-    is_weight,
     operations,
     real,
-    reduces_along_memory,
-    step,
+    transposed,
     trips,
 )
 
-_MOST_REPEATS = 64
 _SQUARE = 16
 _MOST_ROWS_IN_STEP = 8
 _MOST_UNROLLED_TAPS = 9
@@ -46,8 +43,12 @@ def schedule_elementwise(stage: Stage, target: ir.Target, *, whole_rows: bool) -
         width *= 2  # two chains at a time keep the arithmetic units fed
     stage.reorder(*loops[:-1], *picked, loops[-1])
     *rows, column = loops if picked or whole_rows else fuse_contiguous(stage, loops)
-    if not picked and not whole_rows and (along := _transposed_axis(stage, rows, column, target)):
-        return _schedule_transpose(stage, rows, along[0], column, target)
+    if (
+        not picked
+        and not whole_rows
+        and (found := transposed(stage, rows, column, lanes(stage, target)))
+    ):
+        return _schedule_transpose(stage, rows, found[1], column, target)
     vectors, lane = stage.split(column, width)
     stage.reorder(vectors, *picked, lane)
     stage.unroll(*picked)
@@ -68,15 +69,6 @@ def schedule_elementwise(stage: Stage, target: ir.Target, *, whole_rows: bool) -
     if not picked:
         prefetch_next_part(stage, part, vectors, lane)
     return hosts
-
-
-def _transposed_axis(stage: Stage, rows: list[Var], column: Var, target: ir.Target) -> list[Var]:
-    """The axis along which an operand lies in memory, if there is one that is read across it."""
-    for load in stage.loads():
-        stride, width = ir.stride(load.position, column), lanes(stage, target)
-        if stride is not None and min(ir.estimate(abs(stride)), trips([column])) >= width:
-            return [var for var in rows if step(load, var) == 1][:1]
-    return []
 
 
 def _schedule_transpose(
@@ -120,27 +112,3 @@ def schedule_stencil(stage: Stage, target: ir.Target) -> list[Var]:
     if neighbours and operations(stage.value) > LONG_CHAIN:
         stage.roll_epilogue(*neighbours)
     return share_out(stage, [*rows, vectors], cycles * trips(neighbours), target)[:-1]
-
-
-def pack_weights(schedule: tir.Schedule, stage: Stage) -> None:
-    """Lays weights out along the loop that will be vectorised, so that they load as vectors."""
-    if not (along := real(stage.reduce_axes if reduces_along_memory(stage) else stage.axes)):
-        return
-    always = tir.unconditional(stage.value) | tir.unconditional(stage.term)
-    for load in stage.loads():
-        loops = [var for var in stage.loops if var in load.free and var is not along[-1]]
-        loops.append(along[-1])
-        is_static = not ir.symbols([*map(tir.extent, loops), load])
-        if (
-            load in always
-            and is_weight(stage, load)
-            and tir.buffers(load) == [load.buffer]
-            and step(load, along[-1]) not in (0, 1)
-            and (is_static or load.buffer.scope != "constant")
-            and trips(loops)
-            <= ir.estimate(load.buffer.type.size)
-            * (1 if load.buffer.scope == "constant" else _MOST_REPEATS)
-        ):
-            packed = schedule.cache_read(stage, load, tir.Layout(loops))
-            if schedule.can_precompute(packed):
-                schedule.precompute(packed)

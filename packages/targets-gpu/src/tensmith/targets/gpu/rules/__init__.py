@@ -6,6 +6,7 @@ shared memory. That makes one launch of a softmax, a norm, or attention over key
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -13,10 +14,12 @@ from tensmith import ir, tir
 from tensmith.ir import Target, Var
 from tensmith.targets.gpu.rules import spreading
 from tensmith.targets.gpu.rules.contraction import Contraction, schedule_contraction
+from tensmith.targets.gpu.rules.costs import choose_tiling
 from tensmith.targets.gpu.rules.handwritten import bind_handwritten
 from tensmith.targets.gpu.rules.inlining import inline_stages
-from tensmith.targets.gpu.rules.tiling import Room, Tiling, choose_tiling
+from tensmith.targets.gpu.rules.tiling import Room, Tiling
 from tensmith.tir import Schedule, Stage
+from tensmith.tir.schedule.packing import pack_weights
 from tensmith.tir.schedule.structure import LARGE, trips
 
 _MOST_RECOMPUTATION = 4.0
@@ -57,6 +60,9 @@ class _Scheduler:
         for stage in schedule.stages:
             if schedule.can_precompute(stage):
                 schedule.precompute(stage)
+        for stage in schedule.stages:
+            if Contraction.find(stage) is None:
+                pack_weights(schedule, stage, at_run_time=False)
         pending = schedule.stages
         while pending:
             if 0 in (stage := pending.pop()).buffer.shape:
@@ -86,12 +92,14 @@ class _Scheduler:
             length = spreading.part_length(stage, self.target)
         else:
             tiling = self.tilings[stage] = self._tiling(stage, roles)
-            length = tiling.part_length(roles.problem(stage, self.target))
+            length = (
+                tiling.turns(trips(stage.reduce_axes)) * tiling.depth if tiling.parts > 1 else None
+            )
         if length is None:
             return None
         partial = self.schedule.factor(stage, stage.fuse(*stage.reduce_axes), length, 0)
         if stage in self.tilings:
-            self.tilings[partial] = self.tilings.pop(stage)
+            self.tilings[partial] = dataclasses.replace(self.tilings.pop(stage), parts=1)
         return partial
 
     def _tiling(self, stage: Stage, roles: Contraction) -> Tiling:
@@ -115,10 +123,12 @@ class _Scheduler:
             threads = tiling.threads
         else:
             sources = [x for x in self._producers(stage) if Contraction.find(x) is None]
-            threads = spreading.schedule_launch(stage, sources, self.target)
+            threads = spreading.schedule_launch(self.schedule, stage, sources, self.target)
             scratch = spreading.scratch_bytes(threads)
         if blocks := [var for var in stage.loops if stage.kinds.get(var) == "block"]:
-            self.launches[stage] = _Launch(stage, blocks[-1], threads, scratch)
+            guests = [x.buffer for x in stage.attached if x.parent == (stage, blocks[-1])]
+            held = sum(ir.estimate(x.type.bytes) for x in guests)
+            self.launches[stage] = _Launch(stage, blocks[-1], threads, scratch, held)
 
     def _place(self, stage: Stage) -> _Launch | None:
         readers = self.schedule.consumers(stage)

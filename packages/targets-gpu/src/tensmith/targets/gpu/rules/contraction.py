@@ -15,14 +15,13 @@ from tensmith.ir import Expr, Target, Var, ops
 from tensmith.targets.gpu.instructions import COLUMN_LANES, ROW_LANES, MatrixProduct
 from tensmith.targets.gpu.lowering.vectors import plain_copy
 from tensmith.targets.gpu.rules import spreading
-from tensmith.targets.gpu.rules.tiling import Operand, Problem, Tiling
+from tensmith.targets.gpu.rules.tiling import MOST_TAPS_READ_AT_ONCE, Operand, Problem, Tiling
 from tensmith.tir import Schedule, Stage
 from tensmith.tir.schedule.structure import group_size, is_constant, real, step, trips
 
 _FEWEST_TERMS, _FEWEST_COLUMNS = 4, 4
 _FEWEST_READS_TO_PACK_FOR, _FEWEST_PACKED = 3, 1 << 18
 _LEAST_PLAIN_BYTES = 4
-_MOST_TAPS_READ_AT_ONCE = 4
 _BAND = 8
 """Of column blocks. The blocks that run at one time then have more of their operands in common."""
 _MOST_UNROLLED_COPIES = 16
@@ -70,9 +69,9 @@ class Contraction:
             _operand(stage, ir.narrowest(x), own[-1], target)
             for x, own in zip(factors, (self.rows, self.columns), strict=True)
         )
-        groups = trips(self.columns) // self.group if self.group else 1
+        groups = tir.extent(self.columns[0]) // self.group if self.group else 1
         return Problem(
-            batch=trips(self.batch) * groups,
+            batch=ir.product([*map(tir.extent, self.batch), groups]),
             rows=ir.product(map(tir.extent, self.rows)),
             columns=self.group or ir.product(map(tir.extent, self.columns)),
             depth=ir.product(map(tir.extent, stage.reduce_axes)),
@@ -123,7 +122,7 @@ def schedule_contraction(
     # Where the right tile has a row for each column, their order is free: a thread gets neighbours.
     widest = min(target.lanes(stage.buffer.dtype.bytes), spreading.MOST_LANES)
     lanes = 2 if right.across else max(math.gcd(widest, t.warp_columns // COLUMN_LANES), 2)
-    near = 1 if t.instruction else min(target.lanes(left.dtype.bytes), _MOST_TAPS_READ_AT_ONCE)
+    near = 1 if t.instruction else min(target.lanes(left.dtype.bytes), MOST_TAPS_READ_AT_ONCE)
     row_block, row_warp, strip, row_lane = _split(
         stage,
         row,
@@ -214,7 +213,7 @@ def _pack(
     if schedule.can_precompute(packed):
         schedule.precompute(packed)
     else:
-        spreading.schedule_launch(packed, (), target)
+        spreading.schedule_launch(schedule, packed, (), target)
 
 
 def _schedule_copy(copy: Stage, threads: int, target: Target) -> None:

@@ -62,13 +62,13 @@ def _is_copy(value: Expr) -> bool:
 
 
 def _is_epilogue(schedule: Schedule, stage: Stage) -> bool:
-    """Whether it is computed, element for element, from the results of a reduction."""
+    """Whether it is the only use, element for element, of the results of a reduction."""
     size = stage.buffer.type.size
 
     def sources(reader: Stage) -> list[Stage]:
         found = [
             x for x in schedule.stages if x.buffer.type.size == size and reader.reads(x.buffer)
         ]
-        return [] if reader.combiner else found
+        return [] if reader.combiner else [x for x in found if schedule.consumers(x) == [reader]]
 
     return any(source.combiner for source in ir.postorder([stage], sources))

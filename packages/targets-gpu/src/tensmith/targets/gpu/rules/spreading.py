@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from tensmith import ir, tir
 from tensmith.ir import Expr, Target, Var
 from tensmith.targets.gpu.lowering.vectors import is_whole_vector
-from tensmith.tir import Stage
-from tensmith.tir.schedule.structure import LARGE, real, reduces_along_memory, trips
+from tensmith.tir import Schedule, Stage
+from tensmith.tir.schedule.structure import LARGE, real, reduces_along_memory, transposed, trips
 
 _THREADS, _MOST_THREADS = 128, 512
 _THREADS_TO_FILL_A_CORE = 512
@@ -22,11 +22,12 @@ _MOST_UNROLLED = 16
 _FEWEST_TERMS_PER_THREAD = 8
 _MOST_TERMS_PER_BLOCK = 1 << 14
 MOST_LANES = 8
+_SQUARE, _FEWEST_TRANSPOSED = 32, 1 << 16
 
 
 def scratch_bytes(threads: int) -> int:
     """Of shared memory, to combine the threads' totals."""
-    return threads * 32
+    return threads * MOST_LANES * ir.INT64.bytes
 
 
 def part_length(stage: Stage, target: Target) -> int | None:
@@ -47,7 +48,9 @@ def is_work_for_a_block(stage: Stage, results: int, blocks: int, target: Target)
     return 2 * blocks >= target.cores or results * trips(stage.reduce_axes) <= _MOST_TERMS_PER_BLOCK
 
 
-def schedule_launch(stage: Stage, sources: Sequence[Stage], target: Target) -> int:
+def schedule_launch(
+    schedule: Schedule, stage: Stage, sources: Sequence[Stage], target: Target
+) -> int:
     """Gives each block whole rows, if `sources` are totals of those. Returns a block's threads."""
     loads = [load for x in sources if x.combiner for load in stage.loads(x.buffer)]
     kept = [var for var in stage.axes if all(var in x.args or var.hi == 0 for x in loads)]
@@ -56,7 +59,8 @@ def schedule_launch(stage: Stage, sources: Sequence[Stage], target: Target) -> i
     is_busy = length <= _MOST_TERMS_PER_BLOCK or 2 * trips(kept) >= target.cores
     if not loads or not kept or not is_busy or not (real(inner) or stage.combiner):
         threads = _launch_threads(stage, target)
-        spread(stage, stage.axes, threads, target, with_blocks=True)
+        if not _schedule_transpose(schedule, stage, threads, target):
+            spread(stage, stage.axes, threads, target, with_blocks=True)
         return threads
 
     most = min(_MOST_THREADS, target.most_threads)
@@ -75,6 +79,32 @@ def schedule_launch(stage: Stage, sources: Sequence[Stage], target: Target) -> i
     stage.bind("block", *blocks)
     spread(stage, within, rows * per_row, target)
     return rows * per_row
+
+
+def _schedule_transpose(schedule: Schedule, stage: Stage, threads: int, target: Target) -> bool:
+    """If a large operand is read across its rows, each block turns a square in shared memory."""
+    *rows, column = real(stage.axes) or [None]
+    if column is None or stage.combiner or trips(stage.axes, LARGE) < _FEWEST_TRANSPOSED:
+        return False
+    load, along = transposed(stage, rows, column, _SQUARE // 2) or (None, column)
+    if load not in tir.unconditional(stage.value) or trips([along]) < _SQUARE // 2:
+        return False
+    assert load is not None
+    others = [var for var in stage.axes if var in load.free and var not in (along, column)]
+    square = schedule.cache_read(stage, load, tir.Layout([*others, column, along]))
+    blocks = [var for var in stage.axes if var not in (along, column)]
+    (down, i), (across, j) = (
+        stage.split(stage.round_up(x, _SQUARE), _SQUARE) for x in (along, column)
+    )
+    stage.reorder(*blocks, down, across, i, j)
+    stage.bind("block", *blocks, down, across)
+    spread(stage, [i, j], threads, target)
+    schedule.compute_at(square, stage, across)
+    # Rows of an odd number of words put a column in all the banks.
+    *outer, length = square.buffer.shape
+    schedule.pad(square, (*outer, length + max(4 // load.dtype.bytes, 1)))
+    spread(square, square.axes, threads, target)
+    return True
 
 
 def _launch_threads(stage: Stage, target: Target) -> int:

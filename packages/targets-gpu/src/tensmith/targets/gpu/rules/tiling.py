@@ -1,13 +1,13 @@
-"""The parameters of the contraction rule, and the model of a device that picks them."""
+"""The parameters of the contraction rule, and the values that they can take."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tensmith import ir
 from tensmith.ir import Dim, DType, Target
@@ -29,7 +29,17 @@ _DEPTH_BYTES = (32, 64, 128, 256, 512)
 _PARTS = (1, 2, 3, 4, 6, 8, 9, 12, 16, 32, 64, 128)
 _MOST_SUMS = {"": 64, "warp": 128, "group": 128}
 """In the registers of one thread."""
+_WARPS, _MOST_WARPS = ((1, 2, 4, 8), (1, 2, 4, 8), (1, 2, 4)), 8
 _MOST_AHEAD = 6
+_MOST_BLOCKS_PER_CORE = 2
+"""Of a product whose reduction is split."""
+_FEWEST_HOSTING = 128
+"""Threads, in a block that also computes other stages."""
+_RESERVED = 1024
+"""Of shared memory: what aligning a ring of tiles may skip, and what the device keeps of a block's."""
+_CASES = (1, (1, 64, 64, 64)), (8, (1, 1024, 512, 512))
+"""For symbolic sizes: how many times their least values they are, and what they are at least."""
+MOST_TAPS_READ_AT_ONCE = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,15 +58,37 @@ class Operand:
         return self
 
 
+class Sizes(NamedTuple):
+    batch: int
+    rows: int
+    columns: int
+    depth: int
+
+
 @dataclass(frozen=True, slots=True)
 class Problem:
-    batch: int
+    batch: Dim
     rows: Dim
     columns: Dim
     depth: Dim
     left: Operand
     right: Operand
     total: DType
+
+    def instances(self) -> list[Sizes]:
+        """Its sizes. If some are symbolic, a small case and a large one stand for all."""
+        dims = self.batch, self.rows, self.columns, self.depth
+        least = [max(ir.estimate(n, 1), 1) for n in dims]
+        cases = [
+            Sizes(
+                *(
+                    n if isinstance(dim, int) else max(n * scale, floor)
+                    for dim, n, floor in zip(dims, least, floors, strict=True)
+                )
+            )
+            for scale, floors in _CASES
+        ]
+        return [*dict.fromkeys(cases)]
 
     def has_instruction(self, target: Target) -> bool:
         names = {x.dtype.name.replace("uint", "int") for x in (self.left, self.right)}
@@ -107,161 +139,90 @@ class Tiling:
     def by_groups(self) -> bool:
         return self.instruction == "group"
 
-    def part_length(self, problem: Problem) -> int | None:
-        turns = -(-ir.estimate(problem.depth) // self.depth)
-        return None if self.parts == 1 else -(-turns // self.parts) * self.depth
+    def blocks(self, n: Sizes) -> int:
+        return n.batch * -(-n.rows // self.rows) * -(-n.columns // self.columns) * self.parts
+
+    def turns(self, depth: int) -> int:
+        """Of one block."""
+        return -(-depth // (self.depth * self.parts))
 
     def turn_bytes(self, problem: Problem) -> int:
         row = self.rows * problem.left.dtype.bytes + self.columns * problem.right.dtype.bytes
         return row * self.depth
 
     def shared_bytes(self, problem: Problem) -> int:
-        depth = self.part_length(problem) or problem.depth
-        turns = -(-depth // self.depth) if isinstance(depth, int) else _MOST_AHEAD + 2
+        turns = self.turns(problem.depth) if isinstance(problem.depth, int) else math.inf
         slots = slot_count(self.ahead, turns, lags=self.by_groups)
         sums = self.rows * self.columns * self.depth_warps * problem.total.bytes
-        return max(slots * self.turn_bytes(problem) + 2048, sums if self.depth_warps > 1 else 0)
-
-
-def _shapes(problem: Problem, target: Target) -> Iterator[Tiling]:
-    """The tiles that are not far larger than the problem, with each way to share them."""
-    rows, columns, depth = (
-        ir.estimate(n, 256) for n in (problem.rows, problem.columns, problem.depth)
-    )
-    size = max(problem.left.dtype.bytes, problem.right.dtype.bytes)
-    instructions: list[Instruction] = ["warp"] if problem.has_instruction(target) else [""]
-    if instructions == ["warp"] and GROUP_FEATURE in target.features and size < 4:
-        instructions.append("group")
-    for instruction, *tile in itertools.product(
-        instructions,
-        [n for n in _ROWS if n == _ROWS[0] or n < 2 * rows],
-        [n for n in _COLUMNS if n == _COLUMNS[0] or n < 2 * columns],
-        [n // size for n in _DEPTH_BYTES if n == _DEPTH_BYTES[0] or n // size < 2 * depth],
-    ):
-        for warps in itertools.product((1, 2, 4, 8), (1, 2, 4, 8), (1, 2, 4)):
-            tiling = Tiling(*tile, *warps, instruction)
-            if _is_possible(tiling, problem, target):
-                yield tiling
-
-
-def _is_possible(t: Tiling, problem: Problem, target: Target) -> bool:
-    size = problem.left.dtype.bytes
-    if (
-        t.threads > min(256, target.most_threads)
-        or t.rows % (t.row_warps * FRAGMENT_ROWS)
-        or t.columns % (t.column_warps * FRAGMENT_COLUMNS)
-        or t.depth % (t.depth_warps * (FRAGMENT_BYTES // size if t.instruction else 4))
-        or t.warp_rows * t.warp_columns * max(problem.total.bytes, 4)
-        > 4 * WARP * _MOST_SUMS[t.instruction]
-    ):
-        return False
-    if not t.by_groups:
-        return True
-    # An instruction reads whole panels, and 8-bit ones have no odd multiples of 8 columns.
-    multiple = 64 if problem.right.as_read_by(t.instruction).across else 16 if size == 1 else 8
-    is_whole = t.warp_rows == FRAGMENT_ROWS and t.row_warps % WARPS_IN_A_GROUP == 0
-    return is_whole and t.warp_columns % multiple == 0
+        return max(
+            slots * self.turn_bytes(problem) + 2 * _RESERVED, sums if self.depth_warps > 1 else 0
+        )
 
 
 def candidates(problem: Problem, target: Target, room: Room) -> Iterator[Tiling]:
     """The tilings that are worth comparing, by the model or by measuring."""
-    depth = ir.estimate(problem.depth, 256)
-    tiles_of = lambda t: (
-        -(-ir.estimate(problem.rows, 256) // t.rows)
-        * -(-ir.estimate(problem.columns, 256) // t.columns)
-    )  # noqa: E731
-    for shape in _shapes(problem, target):
-        if room.threads not in (0, shape.threads):
-            continue
-        if room.row_bytes and (
-            shape.columns < ir.as_expr(problem.columns).hi
-            or shape.threads < min(128, target.most_threads)
+    cases = problem.instances()
+    small, depth = cases[0], cases[-1].depth
+    can_split = not (room.threads or room.row_bytes) and isinstance(problem.depth, int)
+    for shape in _shapes(problem, cases[-1], target):
+        if room.threads not in (0, shape.threads) or (
+            room.row_bytes and not _hosts(shape, problem, target)
         ):
             continue
-        blocks, turns = problem.batch * tiles_of(shape), -(-depth // shape.depth)
-        can_split = not room.threads and not room.row_bytes and isinstance(problem.depth, int)
+        available, turns = room.shared_bytes - room.row_bytes * shape.rows, shape.turns(depth)
+        # With half of the memory, a second block or the next kernel fits beside a block.
+        limits = (available, min(available, target.shared_bytes // 2 - _RESERVED))
+        most = min(turns // 2, _MOST_BLOCKS_PER_CORE * target.cores // shape.blocks(small))
         for parts in _PARTS if can_split else (1,):
-            if parts > 1 and (
-                blocks * parts > 2 * target.cores
-                or -(-turns // -(-turns // parts)) != parts
-                or parts * 2 > turns
-            ):
-                continue
-            available = room.shared_bytes - room.row_bytes * shape.rows
-            if room.row_bytes:
-                available -= 4096
-            # If all blocks run at once, those of the next kernel need room beside them.
-            wanted = min(
-                available,
-                max(target.shared_bytes // 2 - 2048, 3 * shape.turn_bytes(problem) + 2048),
-            )
-            if shape.by_groups and shape.rows * shape.columns >= 128 * 128:
-                wanted = available if shape.columns > 128 else wanted
-            for ahead in range(min(_MOST_AHEAD, -(-turns // parts)), 0, -1):
-                tiling = dataclasses.replace(shape, ahead=ahead, parts=parts)
-                if tiling.shared_bytes(problem) <= (wanted if ahead > 1 else available):
-                    yield tiling
-                    break
+            if parts == 1 or (parts <= most and -(-turns // -(-turns // parts)) == parts):
+                split = dataclasses.replace(shape, parts=parts)
+                deepest = (_deepest(split, problem, split.turns(depth), n) for n in limits)
+                yield from filter(None, dict.fromkeys(deepest))
 
 
-@functools.lru_cache(maxsize=1024)
-def choose_tiling(problem: Problem, target: Target, room: Room) -> Tiling | None:
-    return min(
-        candidates(problem, target, room),
-        key=lambda t: cycles(t, problem, target, room),
-        default=None,
-    )
+def _hosts(t: Tiling, problem: Problem, target: Target) -> bool:
+    has_all_columns = t.columns >= ir.as_expr(problem.columns).hi
+    return has_all_columns and t.threads >= min(_FEWEST_HOSTING, target.most_threads)
 
 
-def cycles(t: Tiling, problem: Problem, target: Target, room: Room) -> float:
-    rows, columns, depth = (
-        ir.estimate(n, 256) for n in (problem.rows, problem.columns, problem.depth)
-    )
-    blocks = problem.batch * -(-rows // t.rows) * -(-columns // t.columns) * t.parts
-    turns = -(-(t.part_length(problem) or depth) // t.depth)
-    per_core = blocks if room.threads else -(-blocks // target.cores)
-    warps = t.threads // WARP
-    rate = {
-        "": 100,
-        "warp": 2400 // problem.left.dtype.bytes * 2,
-        "group": 8192 // problem.left.dtype.bytes,
-    }[t.instruction]
-    together = (
-        1
-        if room.threads
-        else min(
-            per_core,
-            max(target.shared_bytes // (t.shared_bytes(problem) + room.row_bytes * t.rows), 1),
-            4,
+def _deepest(t: Tiling, problem: Problem, turns: int, limit: int) -> Tiling | None:
+    slots = (limit - 2 * _RESERVED) // t.turn_bytes(problem)
+    holds_all = slots >= turns and isinstance(problem.depth, int)
+    ahead = min(turns, _MOST_AHEAD, turns if holds_all else slots - 1 - t.by_groups)
+    deep = dataclasses.replace(t, ahead=ahead)
+    return deep if deep.ahead > 0 and deep.shared_bytes(problem) <= limit else None
+
+
+def _shapes(problem: Problem, sizes: Sizes, target: Target) -> Iterator[Tiling]:
+    """The tiles that are not far larger than the problem, with each way to share them."""
+    size = max(problem.left.dtype.bytes, problem.right.dtype.bytes)
+    instructions: list[Instruction] = ["warp"] if problem.has_instruction(target) else [""]
+    if instructions == ["warp"] and GROUP_FEATURE in target.features and size < 4:
+        instructions.append("group")
+    sides = [
+        [n for n in choices if n == choices[0] or n < 2 * whole]
+        for choices, whole in zip(
+            (_ROWS, _COLUMNS, [n // size for n in _DEPTH_BYTES]), sizes[1:], strict=True
         )
-    )
-    arithmetic = t.rows * t.columns * t.depth / rate / min(warps * together / 4, 1)
-    reading = (
-        (t.warp_rows + t.warp_columns / (4 if t.by_groups else 1))
-        * warps
-        / t.depth_warps
-        * t.depth
-        * problem.left.dtype.bytes
-        / 128
-    )
-    fetching = (
-        t.turn_bytes(problem)
-        * max(1, 128 / (t.depth * problem.left.dtype.bytes)) ** 0.5
-        / 40
-        / min(warps * together / 4, 1)
-    )
-    chain = t.depth / t.depth_warps / 16 * 30 + 60
-    turn = max(arithmetic, reading, fetching, chain / together, 700 / t.ahead / together) + 0.2 * (
-        arithmetic + reading + fetching + chain / together
-    )
-    finishing = (
-        t.rows * t.columns / t.threads * 12 + (200 if t.depth_warps > 1 else 0) + 1000 / together
-    )
-    combining = (
-        0
-        if t.parts == 1
-        else 3500 + 2 * problem.batch * rows * columns * t.parts * 4 / (25 * target.cores)
-    )
-    return (
-        per_core * (turns * turn + finishing + room.row_bytes * t.rows * 40 / t.threads) + combining
-    )
+    ]
+    most = min(_MOST_WARPS, target.most_threads // WARP)
+    teams = [x for x in itertools.product(*_WARPS) if math.prod(x) <= most]
+    for instruction, (rows, columns, depth), (down, along, deep) in itertools.product(
+        instructions, itertools.product(*sides), teams
+    ):
+        if rows % (down * FRAGMENT_ROWS) == 0 and columns % (along * FRAGMENT_COLUMNS) == 0:
+            tiling = Tiling(rows, columns, depth, down, along, deep, instruction)
+            if _is_possible(tiling, problem):
+                yield tiling
+
+
+def _is_possible(t: Tiling, problem: Problem) -> bool:
+    size = problem.left.dtype.bytes
+    step = FRAGMENT_BYTES // size if t.instruction else MOST_TAPS_READ_AT_ONCE
+    words = t.warp_rows * t.warp_columns // WARP * -(-problem.total.bytes // 4)
+    if t.depth % (t.depth_warps * step) or words > _MOST_SUMS[t.instruction]:
+        return False
+    # A group's instruction reads whole panels, and has no odd multiples of 8 columns of bytes.
+    multiple = 64 if problem.right.as_read_by(t.instruction).across else 16 if size == 1 else 8
+    is_whole = t.warp_rows == FRAGMENT_ROWS and t.row_warps % WARPS_IN_A_GROUP == 0
+    return not t.by_groups or (is_whole and t.warp_columns % multiple == 0)
