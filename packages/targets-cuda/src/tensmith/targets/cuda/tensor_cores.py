@@ -122,7 +122,7 @@ class _Product:
                 raise _refusal(f"`{load}` is not read in whole fragments")
         self.left, self.right = sides
 
-        self.sums: dict[tuple[float, ...], Expr] = {}
+        self.sums: dict[tuple[ir.Dim, ...], Expr] = {}
         spatial = [var for var in loops if var not in taps]
         for point in itertools.product(*(range(loops[var]) for var in spatial)):
             here = ir.Substitution(dict(zip(spatial, point, strict=True)))

@@ -1,4 +1,4 @@
-"""Software pipelining: a loop's tiles get a ring of slots, and are filled turns before their use."""
+"""Software pipelining: a loop's tiles get a ring of slots, and are filled ahead of use."""
 
 from __future__ import annotations
 

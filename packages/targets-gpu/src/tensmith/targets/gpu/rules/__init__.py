@@ -85,7 +85,7 @@ class _Scheduler:
         ]
 
     def _factor(self, stage: Stage) -> Stage | None:
-        """Splits a reduction that is too long for the few blocks that its results would keep busy."""
+        """Splits a reduction that is too long for the few blocks that its results keep busy."""
         if stage in self.factored or stage.combiner is None:
             return None
         if (roles := Contraction.find(stage)) is None:

@@ -55,7 +55,7 @@ def choose_tiling(problem: Problem, target: Target, room: Room) -> Tiling | None
 
 def cycles(
     t: Tiling, problem: Problem, n: Sizes, target: Target, room: Room, c: Costs = Costs()
-) -> float:  # noqa: B008 (frozen)
+) -> float:
     """A core's blocks take the longer of their work together, and of their waiting in waves."""
     warps, size, sums = (
         t.threads // WARP,
@@ -72,8 +72,8 @@ def cycles(
     together = 1 if room.threads else max(min(blocks, fitting), 1)
     busy = min(warps * together / _SCHEDULERS, 1)
 
-    arithmetic = t.rows * t.columns * t.depth * max(size, 1 if t.instruction else 4)
-    arithmetic /= _PRODUCT_BYTES_PER_CYCLE[t.instruction] * busy
+    products = t.rows * t.columns * t.depth * max(size, 1 if t.instruction else 4)
+    arithmetic = products / _PRODUCT_BYTES_PER_CYCLE[t.instruction] / busy
     rereads = t.warp_rows + t.warp_columns / (WARPS_IN_A_GROUP if t.by_groups else 1)
     reading = rereads * warps / t.depth_warps * t.depth * size * (1 if t.instruction else 4)
     reading = (reading + t.turn_bytes(problem)) / BANK_BYTES

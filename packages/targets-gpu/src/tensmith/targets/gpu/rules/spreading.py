@@ -83,13 +83,14 @@ def schedule_launch(
 
 def _schedule_transpose(schedule: Schedule, stage: Stage, threads: int, target: Target) -> bool:
     """If a large operand is read across its rows, each block turns a square in shared memory."""
-    *rows, column = real(stage.axes) or [None]
-    if column is None or stage.combiner or trips(stage.axes, LARGE) < _FEWEST_TRANSPOSED:
+    if stage.combiner or trips(stage.axes, LARGE) < _FEWEST_TRANSPOSED:
         return False
-    load, along = transposed(stage, rows, column, _SQUARE // 2) or (None, column)
+    *rows, column = real(stage.axes)
+    if (found := transposed(stage, rows, column, _SQUARE // 2)) is None:
+        return False
+    load, along = found
     if load not in tir.unconditional(stage.value) or trips([along]) < _SQUARE // 2:
         return False
-    assert load is not None
     others = [var for var in stage.axes if var in load.free and var not in (along, column)]
     square = schedule.cache_read(stage, load, tir.Layout([*others, column, along]))
     blocks = [var for var in stage.axes if var not in (along, column)]

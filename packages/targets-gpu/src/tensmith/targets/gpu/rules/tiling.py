@@ -36,7 +36,7 @@ _MOST_BLOCKS_PER_CORE = 2
 _FEWEST_HOSTING = 128
 """Threads, in a block that also computes other stages."""
 _RESERVED = 1024
-"""Of shared memory: what aligning a ring of tiles may skip, and what the device keeps of a block's."""
+"""Of shared memory: what aligning a ring may skip, and what a device keeps for each block."""
 _CASES = (1, (1, 64, 64, 64)), (8, (1, 1024, 512, 512))
 """For symbolic sizes: how many times their least values they are, and what they are at least."""
 MOST_TAPS_READ_AT_ONCE = 4
