@@ -9,6 +9,7 @@ import pytest
 
 from tensmith import compiler, ir, te, tir
 from tensmith.ir import ops
+from tensmith.ir.elementary import needs_library
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = ["float32", "float64"]
@@ -134,6 +135,9 @@ def test_operators_and_casts_on_a_device(dtype, device):
     values = special_values(dtype)
     a, b = np.repeat(values, len(values)), np.tile(values, len(values))
     defined = [op for op in OPERATORS if ir.as_dtype(dtype).kind in op.kinds]
+    if device != "opencl" and dtype in FLOATS:  # these would take the whole kernel to the CPU
+        x = ir.Var("x", ir.as_dtype(dtype))
+        defined = [op for op in defined if not needs_library(ir.apply(op, *operands(op, x, x)))]
     formulas = [lambda x, y, op=op: ir.apply(op, *operands(op, x, y)) for op in defined]
     formulas += [lambda x, _, to=to: x.astype(to) for to in DTYPES]
     with np.errstate(all="ignore"):
