@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 import functools
-import math
 
 import llvmlite.binding as llvm
 
 from tensmith import ir, tir
-from tensmith.codegen import memory, operators
-from tensmith.codegen.expressions import Expressions, Predicate, is_always_in_bounds
 from tensmith.codegen.module import require_symbol
 from tensmith.codegen.nvptx.statements import KernelEmitter
-from tensmith.codegen.statements import FunctionEmitter
-from tensmith.codegen.text import Value, Writer, literal
-from tensmith.ir import Apply, Const, Expr, Sum, elementary, index, ops
 
 
 def emit_kernel_llvm(function: tir.Function, threads: int, target: ir.Target) -> str:
