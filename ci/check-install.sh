@@ -28,11 +28,17 @@ expect "at [0, 7]" tensmith run examples/digits.onnx --input image=examples/seve
 expect "digits.tsm" tensmith compile examples/digits.onnx
 expect "at [0, 7]" tensmith run digits.tsm --input image=examples/seven.npy
 expect "This is a 7" python examples/read_digit.py
+for gpu in cuda opencl; do
+    expect "$gpu.tsm" tensmith compile examples/digits.onnx --target "$gpu" -o "$gpu.tsm"
+done
 
 # A deployment has the runtime alone.
 pip list --format=freeze | grep --only-matching '^tensmith[^=]*' | grep --invert-match runtime |
     xargs pip uninstall --quiet --yes onnx
-expect "digit 7" python -c "
-import numpy
+read_digit="
+import numpy, sys
 from tensmith import runtime
-print('digit', runtime.load('digits.tsm')(numpy.load('examples/seven.npy')).argmax())"
+print('digit', runtime.load(sys.argv[1])(numpy.load('examples/seven.npy')).argmax())"
+expect "digit 7" python -c "$read_digit" digits.tsm
+pip install --quiet pyopencl
+XDG_CACHE_HOME="$scratch/cache" expect "digit 7" python -c "$read_digit" opencl.tsm
