@@ -30,8 +30,8 @@ def convolution():
     return te.function([x, weights], [topi.cast(y, dtype=ir.FLOAT16)])
 
 
-def attention():
-    q, k, v = (te.placeholder((12, 128, 64), "float16") for _ in range(3))
+def attention(queries=128):
+    q, k, v = (te.placeholder((12, n, 64), "float16") for n in (queries, 128, 128))
     weights = topi.softmax(topi.matmul(wide(q), wide(topi.transpose(k, axes=(0, 2, 1)))))
     y = topi.matmul(wide(topi.cast(weights, dtype=ir.FLOAT16)), wide(v))
     return te.function([q, k, v], [y])
@@ -94,9 +94,10 @@ def test_float32_reaches_tensor_cores_only_on_request():
     assert "m16n8k8.row.col.f32.tf32.tf32" in text
 
 
-@pytest.mark.parametrize("name", ["attention", "norm"])
-def test_rows_are_normalised_within_one_launch(name):
-    assert len(launches(KERNELS[name][0](), AMPERE)) == 1
+@pytest.mark.parametrize("rows", [128, ir.Symbol("rows")])
+@pytest.mark.parametrize("build", [attention, lambda rows: of_rows(topi.standardize, rows)])
+def test_rows_are_normalised_within_one_launch(build, rows):
+    assert len(launches(build(rows), AMPERE)) == 1
 
 
 @pytest.mark.parametrize("name", KERNELS)

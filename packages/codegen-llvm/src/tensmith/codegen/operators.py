@@ -133,6 +133,8 @@ def _shift(w: Writer, op: ir.Op, x: Value, count: Value) -> Value:
     widest = _like(x, x.dtype.bits - 1)
     if op is ops.SHR and _is_signed(x.dtype):
         return w.binary("ashr", x, w.intrinsic("umin", count, widest))
+    if x.dtype.bits == 64:  # NVPTX drops the select below, and keeps only 32 bits of the count
+        count = w.intrinsic("umin", count, _like(x, 64))
     shifted = w.binary("shl" if op is ops.SHL else "lshr", x, count)
     return w.select(w.binary("icmp ule", count, widest), shifted, _like(x, 0))
 

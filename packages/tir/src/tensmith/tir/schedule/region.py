@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,11 @@ class Range:
 
     start: Expr
     size: Dim
+
+    def fixed(self) -> Range:
+        """With the greatest size that it can have, if there is one."""
+        most = ir.as_expr(self.size).hi
+        return self if most == math.inf else Range(self.start, int(most))
 
 
 def covering(indices: Sequence[Expr], inner: frozenset[Var], limit: Dim) -> Range:

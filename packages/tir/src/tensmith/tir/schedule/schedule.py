@@ -185,6 +185,8 @@ class Schedule:
         ]
         kinds = {other.kinds.get(var) for other, var in around}
         scope: Scope = "shared" if "block" in kinds and "thread" not in kinds else "local"
+        if scope == "shared":
+            region = [r.fixed() for r in region]
         part = Buffer(whole.name, tuple(r.size for r in region), whole.dtype, scope)
         self._move(stage, part, [r.start for r in region])
         positions, sizes = {}, {}

@@ -138,7 +138,7 @@ class _Scheduler:
         if (launch := self.launches.get(owner)) is None:
             return None
         region = self.schedule.region(stage, owner, launch.loop)
-        if region is None or ir.symbols(sizes := [r.size for r in region]):
+        if region is None or ir.symbols(sizes := [r.fixed().size for r in region]):
             return None
         shape, scratch = [*map(ir.estimate, sizes)], spreading.scratch_bytes(launch.threads)
         blocks = owner.loops[: owner.loops.index(launch.loop) + 1]

@@ -30,6 +30,9 @@ _PARTS = (1, 2, 3, 4, 6, 8, 9, 12, 16, 32, 64, 128)
 _MOST_SUMS = {"": 64, "warp": 128, "group": 128}
 """In the registers of one thread."""
 _WARPS, _MOST_WARPS = ((1, 2, 4, 8), (1, 2, 4, 8), (1, 2, 4)), 8
+_MOST_DEPTHS = 3
+_SMALL_TILE = 256
+"""A larger one needs a warp for each of a core's schedulers."""
 _MOST_AHEAD = 6
 _MOST_BLOCKS_PER_CORE = 2
 """Of a product whose reduction is split."""
@@ -173,8 +176,9 @@ def candidates(problem: Problem, target: Target, room: Room) -> Iterator[Tiling]
         # With half of the memory, a second block or the next kernel fits beside a block.
         limits = (available, min(available, target.shared_bytes // 2 - _RESERVED))
         most = min(turns // 2, _MOST_BLOCKS_PER_CORE * target.cores // shape.blocks(small))
+        least = min(most, target.cores // 2 // shape.blocks(small))
         for parts in _PARTS if can_split else (1,):
-            if parts == 1 or (parts <= most and -(-turns // -(-turns // parts)) == parts):
+            if parts == 1 or (least <= parts <= most and -(-turns // -(-turns // parts)) == parts):
                 split = dataclasses.replace(shape, parts=parts)
                 deepest = (_deepest(split, problem, split.turns(depth), n) for n in limits)
                 yield from filter(None, dict.fromkeys(deepest))
@@ -205,6 +209,8 @@ def _shapes(problem: Problem, sizes: Sizes, target: Target) -> Iterator[Tiling]:
             (_ROWS, _COLUMNS, [n // size for n in _DEPTH_BYTES]), sizes[1:], strict=True
         )
     ]
+    if instructions != [""]:  # tensor cores are too quick for short turns
+        sides[2] = sides[2][-_MOST_DEPTHS:]
     most = min(_MOST_WARPS, target.most_threads // WARP)
     teams = [x for x in itertools.product(*_WARPS) if math.prod(x) <= most]
     for instruction, (rows, columns, depth), (down, along, deep) in itertools.product(
@@ -212,7 +218,10 @@ def _shapes(problem: Problem, sizes: Sizes, target: Target) -> Iterator[Tiling]:
     ):
         if rows % (down * FRAGMENT_ROWS) == 0 and columns % (along * FRAGMENT_COLUMNS) == 0:
             tiling = Tiling(rows, columns, depth, down, along, deep, instruction)
-            if _is_possible(tiling, problem):
+            has_few_warps = down * along * deep < min(most, WARPS_IN_A_GROUP)
+            if _is_possible(tiling, problem) and not (
+                has_few_warps and rows * columns > _SMALL_TILE
+            ):
                 yield tiling
 
 
