@@ -1,5 +1,5 @@
 # ruff: noqa: N802 (the names are the driver's)
-"""A strict stand-in for NVIDIA's driver, and a back end whose "PTX" it can run on the CPU.
+"""A strict stand-in for NVIDIA's driver. It interprets PTX, or runs a fake back end's CPU code.
 
 Work is done only when something waits for it, so a missing wait gives wrong results.
 """
@@ -17,10 +17,11 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
+import ptx_sim
 from tensmith import ir, tir
 from tensmith.compiler import plugins
 from tensmith.runtime import abi, devices, loader
-from tensmith.targets import cpu
+from tensmith.targets import cpu, cuda
 
 cu = pytest.importorskip("cuda.bindings.driver")
 
@@ -140,7 +141,7 @@ class Driver:
         return b"Fake GPU\0".ljust(length)
 
     def cuDeviceGetAttribute(self, attribute, device):
-        answers = {"MAJOR": self.capability[0], "MINOR": self.capability[1]}
+        answers = {"MAJOR": self.capability[0], "MINOR": self.capability[1], "COUNT": 108}
         return (answers | {"OPTIN": self.shared_bytes})[attribute.name.rpartition("_")[2]]
 
     def cuDevicePrimaryCtxRetain(self, device):
@@ -238,15 +239,18 @@ class Driver:
             log = values[options.index(cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER)]
             log[:20] = b"line 1; syntax error"
             return cu.CUresult.CUDA_ERROR_INVALID_PTX
-        return self._new(cu.CUmodule, words=image[:-1].decode().split(), shared_bytes=48 << 10)
+        return self._new(cu.CUmodule, text=image[:-1].decode(), shared_bytes=48 << 10)
 
     def cuModuleGetFunction(self, handle, name):
-        module, name = self._get(cu.CUmodule, handle), name.decode()
-        module.pointers, module.sizes = map(int, module.words[:2])
-        imports = {abi.PARALLEL_FOR: _support().address(abi.PARALLEL_FOR)}
-        module.library = loader.Library([bytes.fromhex(module.words[2])], [name], imports)
-        module.function = module.library.function(name)
+        self._link(self._get(cu.CUmodule, handle), name.decode())
         return cu.CUfunction(int(handle))
+
+    def _link(self, module, name):
+        pointers, sizes, code = module.text.split()
+        module.pointers, module.parameters = int(pointers), int(pointers) + int(sizes)
+        imports = {abi.PARALLEL_FOR: _support().address(abi.PARALLEL_FOR)}
+        module.library = loader.Library([bytes.fromhex(code)], [name], imports)
+        module.function = module.library.function(name)
 
     def cuFuncSetAttribute(self, function, attribute, value):
         assert attribute.name.endswith("MAX_DYNAMIC_SHARED_SIZE_BYTES")
@@ -258,21 +262,25 @@ class Driver:
     def _launch(self, function, shape, pointers):
         """The work, with the arguments as they are now."""
         module = self.live[int(function)]
-        assert shape == (3, 1, 1, 64, 1, 1, SHARED_BYTES)
-        assert module.shared_bytes >= SHARED_BYTES
-        places = (ctypes.c_int64 * (module.pointers + module.sizes)).from_address(pointers)
+        assert shape[1:3] == shape[4:6] == (1, 1)
+        assert module.shared_bytes >= shape[6]
+        places = (ctypes.c_int64 * module.parameters).from_address(pointers)
         words = [ctypes.c_int64.from_address(place).value for place in places]
 
         def work():
             assert int(function) in self.live
-            workspace, flag, *buffers = words[: module.pointers]
-            self._reach(self.pinned, flag, 8)
-            for address in filter(None, (workspace, *buffers)):  # an empty slot has no block
-                assert address % 16 == 0
-                self._reach(self.memory, address, 0)
-            module.function(*map(ctypes.c_int64, [0, *words]))
+            self._run(module, shape[::3], words)
 
         return work
+
+    def _run(self, module, shape, words):
+        assert shape == (3, 64, SHARED_BYTES)
+        workspace, flag, *buffers = words[: module.pointers]
+        self._reach(self.pinned, flag, 8)
+        for address in filter(None, (workspace, *buffers)):  # an empty slot has no block
+            assert address % 16 == 0
+            self._reach(self.memory, address, 0)
+        module.function(*map(ctypes.c_int64, [0, *words]))
 
     def cuLaunchKernel(self, function, x, y, z, u, v, w, shared, stream, pointers, extra):
         self.enqueue(stream, self._launch(function, (x, y, z, u, v, w, shared), pointers))
@@ -324,22 +332,56 @@ class Driver:
         self._destroy(cu.CUgraphExec, executable)
 
 
+class Simulator(Driver):
+    """Runs what the real back end emits."""
+
+    def __init__(self, capability):
+        super().__init__()
+        self.capability, self._written = capability, set()
+
+    def cuMemFree(self, address):
+        super().cuMemFree(address)
+        self._written.discard(address)
+
+    def _link(self, module, name):
+        module.program = ptx_sim.parse(module.text)
+        module.parameters = len(module.program.parameters)
+        assert module.program.name == name
+
+    def _run(self, module, shape, words):
+        ptx_sim.launch(module.program, shape, words, self.memory | self.pinned, self._written)
+
+
 @contextmanager
-def installed():
-    """Makes the target "cuda" the fake one."""
-    driver, opened = Driver(), {}
-    entry = types.SimpleNamespace(load=Backend)
+def _replacing_the_driver(driver):
+    opened = {}
     with pytest.MonkeyPatch.context() as patch:
         if "cuda" in devices._opened:
             gc.collect()  # what the real driver has to free
         for name in dir(Driver):
             if name.startswith("cu"):
                 patch.setattr(cu, name, driver.binding(name))
-        patch.setitem(plugins._installed("targets"), "cuda", entry)
         patch.setattr(devices, "_opened", opened)
         try:
-            yield driver
+            yield patch
         finally:
             for device in opened.values():
                 device._process = None  # what outlives the fake must not go to the real driver
     assert not driver.contexts
+
+
+@contextmanager
+def installed():
+    """Makes the target "cuda" the fake one."""
+    with _replacing_the_driver(driver := Driver()) as patch:
+        patch.setitem(plugins._installed("targets"), "cuda", types.SimpleNamespace(load=Backend))
+        yield driver
+
+
+@contextmanager
+def simulating(target):
+    """Lets models for "cuda-sm80" or "cuda-sm90" run."""
+    driver = Simulator(divmod(int(target.removeprefix("cuda-sm")), 10))
+    with _replacing_the_driver(driver) as patch:
+        patch.setattr(cuda.machines, "present", cuda.machines.present.__wrapped__)  # uncached
+        yield target
