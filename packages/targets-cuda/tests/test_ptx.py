@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tensmith import ir, te, topi
+from tensmith import ir, te, tir, topi
 from tensmith.targets.cuda import BACKEND
 from tensmith.targets.cuda.machines import PRESETS
 
@@ -17,8 +17,8 @@ def wide(x):
     return topi.cast(x, dtype=ir.INT32 if x.dtype.is_integer else ir.FLOAT32)
 
 
-def product(dtype, m=1024, n=2048, k=512):
-    a, b = te.placeholder((m, k), dtype), te.placeholder((n, k), dtype)
+def product(dtype, m=1024, n=2048, k=512, right=None):
+    a, b = te.placeholder((m, k), dtype), te.placeholder((n, k), right or dtype)
     return te.function([a, b], [topi.matmul(wide(a), wide(topi.transpose(b, axes=(1, 0))))])
 
 
@@ -56,6 +56,7 @@ KERNELS = {
     "float16": (lambda: product("float16"), "m16n8k16.row.col.f32.f16.f16", "k16.f32.f16.f16"),
     "bfloat16": (lambda: product("bfloat16"), "m16n8k16.row.col.f32.bf16", "k16.f32.bf16.bf16"),
     "int8": (lambda: product("int8"), "m16n8k32.row.col.s32.s8.s8", "k32.s32.s8.s8"),
+    "uint8 by int8": (lambda: product("uint8", right="int8"), "s32.u8.s8.s32", "k32.s32.u8.s8"),
     "float32": (lambda: product("float32"), COPIES, COPIES),
     "symbolic rows": (lambda: product("float16", ir.Symbol("m")), "ldmatrix", COPIES),
     "convolution": (convolution, COPIES, "cp.async.bulk.prefetch"),
@@ -105,6 +106,18 @@ def test_a_kernel_waits_once_for_the_one_before_it_and_stores_nothing_sooner(nam
     for text in launches(KERNELS[name][0](), HOPPER):
         before, _ = text.split("griddepcontrol.wait")
         assert not re.search(r"\b(ld|st)\.global", before)
+
+
+def test_no_input_is_loaded_early_before_the_wait():
+    x, y = (tir.Buffer(name, (64,), ir.FLOAT32) for name in "xy")
+    b = tir.Builder()
+    ramp = b.allocate("ramp", (64,), ir.FLOAT32, "shared")
+    with b.loop("t", 64, "thread") as t:
+        b.store(ramp[t], t.astype(ir.FLOAT32))
+    with b.loop("t", 64, "thread") as t:
+        b.store(y[t], x[t] + ramp[63 - t])
+    [text] = launches(b.function("kernel", x, y), HOPPER)
+    assert text.index("griddepcontrol.wait") < text.index("ld.global")
 
 
 def test_what_needs_the_c_library_is_left_to_the_cpu():

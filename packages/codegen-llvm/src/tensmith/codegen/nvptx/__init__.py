@@ -48,6 +48,7 @@ def emit_ptx(function: tir.Function, threads: int, target: ir.Target) -> str:
 def _machine(triple: str, cpu: str) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    version = "+ptx84"  # the first in which `wgmma` multiplies signed by unsigned bytes
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=cpu, features="+ptx80", opt=2, codemodel="default"
+        cpu=cpu, features=version, opt=2, codemodel="default"
     )

@@ -11,6 +11,7 @@ import dataclasses
 from tensmith import ir, tir
 from tensmith.ir import Var
 from tensmith.targets.cuda.ptx import ptx
+from tensmith.targets.gpu.instructions import waits
 
 _MOST_PREFETCHED = 8 << 20
 _GRAIN = 64
@@ -25,9 +26,10 @@ def overlapped(grid: tir.Grid) -> tir.Stmt:
 
 
 def _touches_tensors(stmt: tir.Stmt) -> bool:
+    """A wait for the block counts, since lowering moves later loads to just before it."""
     steps = [x for x in tir.statements(stmt) if not isinstance(x, tir.Bind)]
     used = [buffer for x in steps for expr in tir.expressions(x) for buffer in tir.buffers(expr)]
-    return any(buffer.scope == "global" for buffer in used) or tir.can_fail(stmt)
+    return any(buffer.scope == "global" for buffer in used) or tir.can_fail(stmt) or waits(stmt)
 
 
 def _before_inputs(stmt: tir.Stmt, new: tir.Stmt) -> tir.Stmt:

@@ -19,6 +19,12 @@ SHUFFLE = "shuffle"
 """`shuffle(x, mask)` gives the `x` of the thread whose number differs in the bits of `mask`."""
 
 
+def waits(stmt: tir.Stmt) -> bool:
+    """Whether it waits anywhere, for copies or for the block."""
+    calls = (x for x in tir.statements(stmt) if isinstance(x, tir.Call))
+    return any(call.callee in (AWAIT, BARRIER) for call in calls)
+
+
 @dataclass(frozen=True, slots=True)
 class MatrixProduct(tir.Mark):
     """Loops that add products of two shared tiles to a tile in the registers of each warp.

@@ -6,7 +6,7 @@ import dataclasses
 from typing import NamedTuple
 
 from tensmith import ir, tir
-from tensmith.targets.gpu.instructions import BARRIER
+from tensmith.targets.gpu.instructions import BARRIER, waits
 from tensmith.targets.gpu.lowering.memory import SharedMemory
 from tensmith.targets.gpu.lowering.threads import Threads, nest
 
@@ -85,7 +85,4 @@ def _needs_none_inside(stmt: tir.Stmt, *, in_nest: bool) -> bool:
         stmt = loops[-1].body
     elif not in_nest:
         return not tir.children(stmt)
-    return not any(
-        nest(x, "thread") or (isinstance(x, tir.Call) and x.callee == BARRIER)
-        for x in tir.statements(stmt)
-    )
+    return not waits(stmt) and not any(nest(x, "thread") for x in tir.statements(stmt))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from tensmith import ir, tir
 from tensmith.ir import Expr, Var
-from tensmith.targets.gpu.instructions import AWAIT, BARRIER
+from tensmith.targets.gpu.instructions import waits
 from tensmith.targets.gpu.lowering.vectors import is_whole_vector
 
 _MOST_WORDS = 40
@@ -47,9 +47,7 @@ class _Mover:
             return tir.rebuild(stmt, self.visit)
         if self._is_placed:
             return self._later(stmt, Var("lane", extent=1))
-        if any(
-            isinstance(x, tir.Call) and x.callee in (AWAIT, BARRIER) for x in tir.statements(stmt)
-        ):
+        if waits(stmt):
             self._is_placed = True
             return tir.seq([self.place, stmt])
         if isinstance(stmt, tir.Let | tir.Bind | tir.Call):
