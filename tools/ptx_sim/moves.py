@@ -13,7 +13,7 @@ from ptx_sim.threads import BLOCK, WARP, Threads, instruction
 _WINDOWS = {"global": 0, "const": 0, "shared": 1 << 61, "local": 1 << 62}
 """Where each space lies among the generic addresses."""
 
-_ACCESS = r"(?:\.(global|const|shared|local))?(?:\.nc)?(?:\.v[24])?\.([bsuf]\d+)"
+_ACCESS = r"(?:\.(global|const|shared|local|param))?(?:\.nc)?(?:\.v[24])?\.([bsuf]\d+)"
 
 
 def _listed(operand: str | list[str]) -> list[str]:
@@ -60,13 +60,8 @@ def _locate(t: Threads, space: str, operand: list[str]) -> tuple[Global | Privat
     if not space:
         space = ("global", "shared", "local", "global")[addresses[0] >> 61 & 3]
         addresses -= _WINDOWS[space]
-    return {"shared": t.shared, "local": t.local}.get(space) or t.memory, addresses
-
-
-@instruction(r"ld\.param\.([bsu]\d+)")
-def _load_parameter(t: Threads, kind: str, d: str, a: list[str]) -> None:
-    word = t.arguments[a[0]] >> 8 * sum(map(int, a[1:]))
-    t.put(d, np.full(t.count, word).astype(TYPES[kind]))
+    private = {"shared": t.shared, "local": t.local, "param": t.parameters}
+    return private.get(space) or t.memory, addresses
 
 
 @instruction(rf"ld{_ACCESS}")

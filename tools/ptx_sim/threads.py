@@ -71,7 +71,10 @@ class Threads:
         block, thread = np.divmod(self.who, self.block_size)
         self.symbols: dict[str, Any] = {"%tid.x": thread, "%ctaid.x": blocks.start + block}
         self.symbols |= {"%ntid.x": self.block_size, "%nctaid.x": grid, "%laneid": thread % WARP}
-        self.arguments = dict(zip(program.parameters, arguments, strict=True))
+        places, words = 8 * np.arange(len(arguments)), np.array(arguments, np.int64)
+        self.symbols |= zip(program.parameters, places, strict=True)
+        self.parameters = Private(0, words.nbytes, self.count, team=self.count)
+        self.parameters.store(np.zeros_like(places), places, words.view(np.uint8).reshape(-1, 8))
         shared_start, local_bytes, tables = 0, 0, dict[int, Array]()
         for name, (space, alignment, content) in program.variables.items():
             if space == "shared":  # the first kilobyte is the system's
