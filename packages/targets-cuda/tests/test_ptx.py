@@ -3,12 +3,13 @@
 import dataclasses
 import re
 import subprocess
+import sys
 
 import pytest
 
 from tensmith import ir, te, tir, topi
 from tensmith.targets.cuda import BACKEND
-from tensmith.targets.cuda.machines import PRESETS
+from tensmith.targets.cuda.machines import PRESETS, present
 
 AMPERE, HOPPER = PRESETS["cuda-sm80"], PRESETS["cuda-sm90"]
 
@@ -118,6 +119,11 @@ def test_no_input_is_loaded_early_before_the_wait():
         b.store(y[t], x[t] + ramp[63 - t])
     [text] = launches(b.function("kernel", x, y), HOPPER)
     assert text.index("griddepcontrol.wait") < text.index("ld.global")
+
+
+def test_compiling_needs_no_bindings(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    assert present.__wrapped__() == dataclasses.replace(AMPERE, name="cuda")
 
 
 def test_what_needs_the_c_library_is_left_to_the_cpu():

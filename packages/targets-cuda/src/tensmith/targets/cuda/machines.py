@@ -44,13 +44,14 @@ PRESETS = {target.name: target for target in (_AMPERE, _HOPPER)}
 @functools.cache
 def present() -> Target:
     """The preset for the first GPU, fitted to its size. Without one, that which runs on most."""
-    from cuda.bindings import driver  # only this target needs it
-
-    attribute, success = driver.CUdevice_attribute, driver.CUresult.CUDA_SUCCESS
+    common = dataclasses.replace(_AMPERE, name="cuda")
     try:
+        from cuda.bindings import driver
+
         [status] = driver.cuInit(0)
-    except RuntimeError:  # there is no driver
-        status = None
+    except (ImportError, RuntimeError):  # compiling needs neither the bindings nor the driver
+        return common
+    attribute, success = driver.CUdevice_attribute, driver.CUresult.CUDA_SUCCESS
     wanted = (
         attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
         attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
@@ -58,7 +59,7 @@ def present() -> Target:
     )
     answers = [driver.cuDeviceGetAttribute(x, 0) for x in wanted] if status == success else []
     if not answers or any(status != success for status, _ in answers):
-        return dataclasses.replace(_AMPERE, name="cuda")
+        return common
     major, cores, shared_bytes = (value for _, value in answers)
     preset = _HOPPER if major == 9 else _AMPERE
     return dataclasses.replace(preset, name="cuda", cores=cores, shared_bytes=shared_bytes)
