@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tensmith import compiler, graph, ir, topi
+from tensmith import compiler, graph, ir, te, tir, topi
 from tensmith.targets.gpu import rules
 from tensmith.targets.gpu.rules import tiling
 
@@ -89,3 +89,24 @@ def test_the_manuals_schedule_is_right(device):
     exec(first + next(block for block in others if "on_gpu" in block), names := {})
     a, b = names["a"].T, names["b"]
     np.testing.assert_allclose(compiler.compile(names["on_gpu"], target=device)(a, b), a @ b, 1e-5)
+
+
+def row_sums_among_threads():
+    x, k = te.placeholder((5, 8)), te.reduce_axis(8)
+    y = te.compute((5,), lambda i: te.sum(x[i, k], k))
+    stage = (schedule := tir.Schedule(te.function([x], [y])))[y]
+    stage.bind("block", *stage.axes)
+    stage.bind("thread", k)
+    stage.cache_write(*stage.axes)
+    return schedule.apply()
+
+
+def test_a_sum_among_threads_can_go_through_a_write_cache(device):
+    x = np.arange(40, dtype=np.float32).reshape(5, 8)
+    model = compiler.compile(row_sums_among_threads(), target=device)
+    np.testing.assert_array_equal(model(x), x.sum(1))
+
+
+def test_a_cpu_refuses_a_schedule_for_a_gpu():
+    with pytest.raises(ir.UnsupportedError, match=r"bound to blocks or threads .* it is no GPU"):
+        compiler.compile(row_sums_among_threads())

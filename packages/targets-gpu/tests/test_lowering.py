@@ -89,10 +89,52 @@ def test_too_much_shared_memory_is_refused_with_each_buffer():
 def test_a_barrier_that_some_threads_would_miss_is_refused():
     def divergent(b, block):
         with b.loop("t", 64, "thread") as t, b.when(t < 5):
-            reverse(b, block)
+            b.call("barrier")
 
     with pytest.raises(tir.VerifyError, match="must wait for each other under"):
         grid_of(divergent)
+
+
+def test_a_barrier_in_a_loop_whose_turns_come_to_differ_is_refused():
+    def divergent(b, block):
+        left = b.variable("left", ir.const(1, ir.FLOAT32))
+        with b.repeat_while(left > 0):
+            reverse(b, block)
+            with b.loop("t", 64, "thread") as t:
+                b.store(left, X[block, t])
+
+    with pytest.raises(tir.VerifyError, match="must wait for each other under"):
+        grid_of(divergent)
+
+
+def test_thread_loops_that_are_apart_and_depend_on_each_other_are_refused():
+    def apart(b, block):
+        with b.loop("i", 8, "thread") as i, b.loop("half", 2) as h, b.loop("j", 4, "thread") as j:
+            b.store(Y[block, 8 * i + 4 * h + j], 0)
+
+    with pytest.raises(tir.VerifyError, match=r"`j` is performed once .* `i` around it"):
+        grid_of(apart)
+
+
+def test_a_copy_with_more_threads_than_its_reader_is_refused():
+    def crowded(b, block):
+        with b.loop("few", 8, "thread"), b.loop("again", 2):
+            reverse(b, block)
+
+    with pytest.raises(tir.VerifyError, match="have 64 threads, and those around them only 8"):
+        grid_of(crowded)
+
+
+def test_a_shared_copy_that_every_thread_would_make_is_refused():
+    def racing(b, block):
+        with b.loop("t", 64, "thread") as t:
+            row = b.allocate("row", (64,), ir.FLOAT32, "shared")
+            with b.loop("i", 64) as i:
+                b.store(row[i], X[block, i])
+            b.store(Y[block, t], row[63 - t])
+
+    with pytest.raises(tir.VerifyError, match="store to the same elements of `row`"):
+        grid_of(racing)
 
 
 def test_host_code_cannot_touch_a_devices_memory():

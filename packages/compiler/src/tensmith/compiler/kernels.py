@@ -113,6 +113,9 @@ def _place(original: tir.Function, function: tir.Function, machine: Machine) -> 
         else:
             symbols, grids = tuple(tir.symbols(function)), device.grids(function, machine.target)
             return Kernel(original, function, device.workspace(function), symbols, tuple(grids))
+    if tir.is_bound(function.body):
+        cause = f"cannot run on {machine.target.name}: {refusal or 'it is no GPU'}"
+        raise ir.UnsupportedError(f"a function with loops bound to blocks or threads {cause}")
     if any(isinstance(stmt, tir.Block) for stmt in tir.statements(function.body)):
         function = machine.cpu.schedule(function, machine.host)
     function = _finished(function)

@@ -112,6 +112,11 @@ def symbols(function: Function) -> list[Symbol]:
     return [thing for thing in captured(function.body) if isinstance(thing, Symbol)]
 
 
+def is_bound(root: Stmt) -> bool:
+    """Whether it has loops for a device's blocks or threads."""
+    return any(isinstance(x, For) and x.kind in ("block", "thread") for x in statements(root))
+
+
 def written(root: Stmt) -> set[Buffer]:
     return {
         stmt.target.buffer if isinstance(stmt, Store) else stmt.buffer

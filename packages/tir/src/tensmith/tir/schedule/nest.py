@@ -37,7 +37,8 @@ class _Nest:
             at, layout = loops.index(cache[0]) + 1, cache[1]
             cell = self._tile("cache", layout, target.dtype, "local")
             fill = self.produce(loops[at:], cell, None)
-            flush = self._side_nest(self._spatial(loops[at:]), self._store(target, cell))
+            inner = [var for var in loops[at:] if var not in serial]
+            flush = self._side_nest(inner, self._store(target, cell))
             return self._main_nest(loops[:at], s.Allocate(cell.buffer, s.seq([fill, flush])))
         if stage.combiner is None:
             return self._main_nest(loops, self._store(target, stage.value))

@@ -33,10 +33,7 @@ def bind_handwritten(function: tir.Function, target: Target) -> tir.Function:
     parts = []
     for condition, stmt in steps:
         is_scheduled = isinstance(stmt, tir.Block) and condition is ir.TRUE
-        is_bound = any(
-            isinstance(x, tir.For) and x.kind in ("block", "thread") for x in tir.statements(stmt)
-        )
-        launch = stmt if is_scheduled or is_bound else _launch(stmt, target, temporaries)
+        launch = stmt if is_scheduled or tir.is_bound(stmt) else _launch(stmt, target, temporaries)
         parts.append(tir.branch(condition, launch))
     body = tir.seq(parts)
     for buffer in reversed(temporaries):
