@@ -32,8 +32,8 @@ def outline(grid):
     ]
 
 
-def reverse(b, block, name="row", size=64):
-    row = b.allocate(name, (size,), ir.FLOAT32, "shared")
+def reverse(b, block, name="row", size=64, scope="shared"):
+    row = b.allocate(name, (size,), ir.FLOAT32, scope)
     with b.loop("t", 64, "thread") as t:
         b.store(row[t], X[block, t])
     with b.loop("t", 64, "thread") as t:
@@ -135,6 +135,11 @@ def test_a_shared_copy_that_every_thread_would_make_is_refused():
 
     with pytest.raises(tir.VerifyError, match="store to the same elements of `row`"):
         grid_of(racing)
+
+
+def test_passing_values_between_threads_in_a_private_buffer_is_refused():
+    with pytest.raises(tir.VerifyError, match=r'elements of `row`.*allocate it as "shared"'):
+        grid_of(lambda b, block: reverse(b, block, scope="local"))
 
 
 def test_host_code_cannot_touch_a_devices_memory():

@@ -6,7 +6,6 @@ import dataclasses
 from collections.abc import Callable
 
 from tensmith import ir, tir
-from tensmith.targets.gpu.instructions import BARRIER, SHUFFLE
 from tensmith.targets.gpu.lowering.barriers import insert_barriers
 from tensmith.targets.gpu.lowering.early import load_early
 from tensmith.targets.gpu.lowering.memory import SharedMemory, Workspace
@@ -14,10 +13,9 @@ from tensmith.targets.gpu.lowering.pipelines import expand_pipelines
 from tensmith.targets.gpu.lowering.reductions import expand_reductions
 from tensmith.targets.gpu.lowering.threads import Launch, Threads
 from tensmith.targets.gpu.lowering.vectors import unroll_scattered_vectors
+from tensmith.targets.gpu.lowering.verify import verify_block, verify_thread
 
 __all__ = ["Workspace", "grids", "lower"]
-
-_DEVICE_CALLS = ("all_reduce", "prefetch", BARRIER, SHUFFLE)
 
 
 def grids(
@@ -32,27 +30,20 @@ def grids(
     found = []
     for at, stmt in enumerate(workspace.steps):
         try:
-            _refuse_host_calls(stmt)
             launch = Launch.of(stmt)
             threads = Threads(launch.body, target)
+            verify_block(launch.body)
             body = expand_pipelines(select(launch.body))
             body = expand_reductions(body, threads, target)
             shared = SharedMemory(body, target)
             body = insert_barriers(body, shared, threads)
             body = threads.bind(shared.place(body))
+            verify_thread(body, launch.body, threads.index)
         except tir.VerifyError as error:
             raise tir.VerifyError(f"the kernel does not fit {target.name}: {error}") from None
         function = tir.Function(f"{kernel.name}_{at}", params, workspace.place(launch.enter(body)))
         found.append(tir.Grid(function, launch.blocks, threads.count, shared.size))
     return found
-
-
-def _refuse_host_calls(body: tir.Stmt) -> None:
-    for call in tir.statements(body):
-        if isinstance(call, tir.Call) and str(call.callee).partition(".")[0] not in _DEVICE_CALLS:
-            names = [x.name for arg in call.args for x in tir.buffers(arg) if not x.is_private]
-            reason = f"`{names[0]}` is in device memory" if names else "its loops on the device"
-            raise tir.VerifyError(f"`{call.callee}` runs on the host, and {reason}")
 
 
 def lower(grid: tir.Grid, target: ir.Target) -> tir.Function:
