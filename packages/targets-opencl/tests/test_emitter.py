@@ -1,5 +1,6 @@
 """Per-thread loop IR, written by hand, runs as OpenCL C with the meaning that it has on a CPU."""
 
+import contextlib
 import dataclasses
 import re
 
@@ -14,7 +15,9 @@ from tensmith.targets.opencl.machine import OPENCL
 
 
 def source(b, *params, threads=1, target=OPENCL):
-    return emit_source(Kernel(tir.lower(b.function("k_0", *params)), threads), target)
+    return emit_source(
+        Kernel(tir.lower(b.function("k_0", *params), versions=False), threads), target
+    )
 
 
 @pytest.fixture
@@ -51,6 +54,34 @@ def test_threads_exchange_values_through_local_memory(run):
     expected = a[:, ::-1] + a * 100
     run(source(b, A, threads=8), [a], blocks=3, threads=8)
     np.testing.assert_array_equal(a, expected)
+
+
+@pytest.mark.parametrize("loop", ["none", "fixed", "from data", "while"])
+def test_threads_part_ways_after_a_barrier_that_is_under_a_condition(loop, run):
+    A, rows, b = (
+        tir.Buffer("A", (4, 32), ir.INT32),
+        tir.Buffer("rows", (3,), ir.INDEX),
+        tir.Builder(),
+    )
+    thread = b.evaluate("thread_index")
+    with b.loop("i", 3) as i:
+        with b.when((row := b.let("row", rows[i])) < 4):
+            turns, step = b.variable("turns", 0), b.let("step", A[row, 31] + 1)
+            with {
+                "none": contextlib.nullcontext(),
+                "fixed": b.loop("j", 2),
+                "from data": b.loop("j", (A[row, 30] + 2).astype("index")),
+                "while": b.repeat_while(turns < (A[row, 30] + 2).astype("index")),
+            }[loop]:
+                b.call("barrier")
+                b.store(turns, turns + 1)
+                with b.when(thread < 5):
+                    b.store(A[row, thread], A[row, thread] + step)
+        with b.otherwise():
+            b.store(A[3, thread], 1)
+    a, turns = np.zeros(A.shape, np.int32), 1 if loop == "none" else 2
+    run(source(b, A, rows, threads=32), [a, np.array([2, 2**40, 0])], threads=32)
+    assert a.sum(axis=1).tolist() == [5 * turns, 0, 5 * turns, 32]
 
 
 def test_a_read_is_repeated_after_a_store_and_in_a_loop(run):

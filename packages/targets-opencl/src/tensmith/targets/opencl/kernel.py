@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tensmith import ir, tir
 from tensmith.ir import Var
+from tensmith.targets.opencl.barriers import hoist_barriers
 from tensmith.targets.opencl.expressions import Expressions
 from tensmith.targets.opencl.source import Scope, Value, Writer, stored_as, type_for, type_of
 
@@ -47,7 +48,7 @@ class _Emitter:
         if not _NAME.fullmatch(function.name):
             raise ir.CompileError(f"{function.name!r} is not a valid name for a kernel")
         params = ",\n    ".join(map(self._parameter, function.params))
-        self._statement(function.body)
+        self._statement(hoist_barriers(function.body))
         lines = [
             f"__attribute__((reqd_work_group_size({kernel.threads}, 1, 1)))",
             f"kernel void {function.name}(\n    {params}) {{",
@@ -94,7 +95,8 @@ class _Emitter:
                 [test] = x.evaluate(stmt.condition)
                 then, otherwise = self._nested(stmt.then), self._nested(stmt.otherwise)
                 rest: list[str | Scope] = ["} else {", otherwise] if otherwise.lines else []
-                w.write(f"if ({test}) {{", then, *rest, "}")
+                if then.lines or rest:
+                    w.write(f"if ({test}) {{", then, *rest, "}")
             case tir.While():
                 x.forget()
                 with w.nested() as body:
