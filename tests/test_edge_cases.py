@@ -8,7 +8,7 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from tensmith import compiler, ir, runtime
+from tensmith import compiler, ir, runtime, te
 
 LINES = Path(__file__).with_name("edge_cases.jsonl").read_text().splitlines()
 CASES = {case["name"]: case for case in map(json.loads, LINES)}
@@ -89,6 +89,15 @@ def test_a_device_reports_an_index_that_is_out_of_range_and_runs_again(op, devic
         with pytest.raises(runtime.InputError, match=rf"out of range in node 'lookup' \({op}"):
             model.run(feed | {"i": np.array([[0], [index]])})
         assert model.run(feed)[0].ravel().tolist() == [-1, -3]
+
+
+def test_a_device_takes_a_symbolic_size_that_is_never_positive(device):
+    n = te.Symbol("n")
+    A, X = te.placeholder((n,), name="A"), te.placeholder((3, 1 // n - 1), name="X")
+    i, k = map(te.reduce_axis, X.shape)
+    Y = te.compute((1,), lambda _: te.sum(X[i, k], [i, k]) + A[0])
+    model = compiler.compile(te.function([A, X], [Y]), target=device)
+    assert model(np.float32([5]), np.ones((3, 0), np.float32)).tolist() == [5]
 
 
 # Each looks like something that could be simplified, and is not the same.

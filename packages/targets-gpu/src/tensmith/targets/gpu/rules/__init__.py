@@ -67,6 +67,9 @@ class _Scheduler:
         while pending:
             if 0 in (stage := pending.pop()).buffer.shape:
                 continue
+            sizes = map(tir.extent, (*stage.axes, *stage.reduce_axes))
+            if any(isinstance(n, ir.Expr) and n.hi <= 0 for n in sizes):  # no index divides by it
+                raise ir.UnsupportedError("one of its sizes is never positive")
             if launch := self._place(stage):
                 self._shape_guest(stage, launch)
             elif partial := self._factor(stage):
