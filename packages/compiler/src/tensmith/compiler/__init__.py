@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from tensmith import ir, runtime
 from tensmith.compiler.pipeline import PRECISIONS, STAGES, Pipeline, ShapeOverrides, TargetLike
 from tensmith.compiler.plugins import Backend, DeviceBackend, Frontend, resolve_target
-from tensmith.compiler.sources import resolve
+from tensmith.compiler.sources import Examples, resolve
 
 __all__ = [
     "PRECISIONS",
@@ -29,7 +28,8 @@ def compile(
     source: object,
     *,
     shapes: ShapeOverrides | None = None,
-    example_inputs: tuple[Any, ...] | None = None,
+    example_inputs: Examples | None = None,
+    signature: str | None = None,
     target: TargetLike = "native",
     threads: int | None = None,
     precision: str = "float32",
@@ -37,18 +37,17 @@ def compile(
 ) -> runtime.Model:
     """Compiles a model and loads it.
 
-    source: a path, `hf://owner/repo/file`, an `onnx.ModelProto`, a graph or a loop-IR function.
+    source: a path, `hf://owner/repo/file`, a model of ONNX, PyTorch, TensorFlow or Keras, a graph
+        or a loop-IR function.
     shapes: input name to shape. A dimension is a size or a name; what is not pinned stays symbolic.
+    example_inputs: for a source that must be traced, a tuple of arguments or a dict of keywords.
+    signature: which one to compile, of a file that has several.
     target: a name such as `native`, `x86-64-v3` or `cuda`, or JSON that adjusts one. This machine
         must be able to run it; `build` takes any.
     threads: by default, one for each core that the process may use.
     precision: `bfloat16` lets dense layers and convolutions round their operands to that type.
         So do `float16` on a GPU, and `tf32` on one with tensor cores.
     """
-    if example_inputs is not None:
-        raise ir.UnsupportedError(
-            "no installed frontend traces its source; pin shapes with `shapes`"
-        )
     if tuning is not None:
         raise ir.UnsupportedError("tuning records are not supported; leave `tuning` out")
     threads = runtime.thread_count(threads)
@@ -60,19 +59,30 @@ def compile(
         from tensmith.runtime import devices
 
         devices.require(target.kind, target.cpu, remedy)
-    return runtime.Model(build(source, shapes=shapes, target=target, precision=precision), threads)
+    artifact = build(
+        source,
+        shapes=shapes,
+        example_inputs=example_inputs,
+        signature=signature,
+        target=target,
+        precision=precision,
+    )
+    return runtime.Model(artifact, threads)
 
 
 def build(
     source: object,
     *,
     shapes: ShapeOverrides | None = None,
+    example_inputs: Examples | None = None,
+    signature: str | None = None,
     target: TargetLike = "native",
     precision: str = "float32",
 ) -> runtime.Artifact:
     """Compiles without loading, so the target may be a machine other than this one."""
+    options = {"example_inputs": example_inputs, "signature": signature}
     with _refusing_deep_nesting():
-        return Pipeline(source, shapes, target, precision).artifact()
+        return Pipeline(source, shapes, target, precision, **options).artifact()
 
 
 def inspect(
@@ -80,12 +90,15 @@ def inspect(
     stage: str,
     *,
     shapes: ShapeOverrides | None = None,
+    example_inputs: Examples | None = None,
+    signature: str | None = None,
     target: TargetLike = "native",
     precision: str = "float32",
 ) -> str:
     """The model as text, at one of the `STAGES`."""
+    options = {"example_inputs": example_inputs, "signature": signature}
     with _refusing_deep_nesting():
-        return Pipeline(source, shapes, target, precision).dump(stage)
+        return Pipeline(source, shapes, target, precision, **options).dump(stage)
 
 
 @contextmanager

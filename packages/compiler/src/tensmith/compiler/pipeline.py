@@ -13,7 +13,7 @@ from tensmith.compiler.cache import ObjectCache
 from tensmith.compiler.device import DeviceHost
 from tensmith.compiler.host import Host
 from tensmith.compiler.plugins import Backend, DeviceBackend, Machine, resolve_target
-from tensmith.compiler.sources import import_graph
+from tensmith.compiler.sources import check_options, import_graph
 from tensmith.compiler.steps import Program
 
 ShapeOverrides = Mapping[str, Iterable[int | str]]
@@ -29,7 +29,12 @@ class Pipeline:
     """Each stage is computed from the one before it when it is first asked for."""
 
     def __init__(
-        self, source: object, shapes: ShapeOverrides | None, target: TargetLike, precision: str
+        self,
+        source: object,
+        shapes: ShapeOverrides | None,
+        target: TargetLike,
+        precision: str,
+        **options: object,
     ) -> None:
         self.precision = str(precision).strip().lower()
         if self.precision not in PRECISIONS:
@@ -37,10 +42,13 @@ class Pipeline:
                 f"the precision {precision!r} is not supported; choose from {', '.join(PRECISIONS)}"
             )
         self.source, self.shapes = source, shapes or {}
+        self.options = {name: value for name, value in options.items() if value is not None}
         self.target = _at_precision(resolve_target(target), self.precision)
         self.machine = Machine(self.target)
         if self.shapes and isinstance(source, graph.Graph | tir.Function):
             raise ir.CompileError("a graph or function has its shapes already; leave `shapes` out")
+        if isinstance(source, graph.Graph | tir.Function):
+            check_options(self.options, (), "a graph or function")
 
     @functools.cached_property
     def imported(self) -> graph.Graph:
@@ -48,7 +56,7 @@ class Pipeline:
             raise ir.CompileError("a loop-IR function has no graph; its first stage is 'loops'")
         if isinstance(self.source, graph.Graph):
             return self.source
-        return ir.timed("import", lambda: import_graph(self.source, self.shapes))
+        return ir.timed("import", lambda: import_graph(self.source, self.shapes, self.options))
 
     @functools.cached_property
     def optimized(self) -> graph.Graph:

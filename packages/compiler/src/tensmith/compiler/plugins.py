@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Protocol
@@ -15,6 +15,15 @@ from tensmith.ir import Dim, Target
 Shapes = Mapping[str, tuple[int | str, ...]]
 
 _EXTRAS = ("cuda", "opencl")
+_FRONTEND_EXTRAS = {
+    "torch": (".pt2", "torch.Module", "torch.ExportedProgram"),
+    "tensorflow": (
+        *(".keras", ".pb", "saved_model.pb", "keras.Layer", "tensorflow.GraphDef"),
+        *("tensorflow.Callable", "tensorflow.Trackable"),
+    ),
+    "tflite": (".tflite",),
+}
+"""What marks a source of each: a suffix, a file in its folder, or a base class and its library."""
 
 
 class Frontend(Protocol):
@@ -25,7 +34,11 @@ class Frontend(Protocol):
 
     def accepts(self, source: object) -> bool: ...
 
-    def load(self, source: Any, shapes: Shapes) -> Graph: ...
+    def options(self, source: object) -> Collection[str]:
+        """Which of `example_inputs` and `signature` the source takes."""
+
+    def load(self, source: Any, shapes: Shapes, **options: Any) -> Graph:
+        """It is given only those options that the user gave."""
 
     def companions(self, path: Path) -> Iterable[str]:
         """The other files in its folder that a model's file names, relative to that folder."""
@@ -91,10 +104,25 @@ def frontend_for(source: object, name: str) -> Frontend:
         if frontend.accepts(source):
             return frontend
         descriptions.append(frontend.description)
+    marks = _marks(source)
+    for extra, telling in _FRONTEND_EXTRAS.items():
+        if extra not in _installed("frontends") and marks.intersection(telling):
+            raise ir.UnsupportedError(
+                f"{name} needs the {extra} frontend; "
+                f"install it with: pip install 'tensmith[{extra}]'"
+            )
     known = "; ".join(descriptions) or "none (pip install tensmith-frontend-onnx)"
     raise ir.UnsupportedError(
         f"{name} is not a kind of model that can be compiled. The installed frontends read: {known}"
     )
+
+
+def _marks(source: object) -> set[str]:
+    if not isinstance(source, Path):
+        return {f"{x.__module__.partition('.')[0]}.{x.__name__}" for x in type(source).__mro__}
+    if source.is_dir():
+        return {file.name for file in source.glob("saved_model.*")}
+    return {source.suffix.lower()}
 
 
 def companions(path: Path) -> list[str]:

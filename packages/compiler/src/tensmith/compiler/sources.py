@@ -5,14 +5,21 @@ from __future__ import annotations
 import numbers
 import os
 import posixpath
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from pathlib import Path
+from typing import Any
 
 from tensmith import ir
 from tensmith.compiler.plugins import Shapes, companions, frontend_for
 from tensmith.graph import Graph
 
+Examples = tuple[Any, ...] | Mapping[str, Any]
+
 _HUB = "hf://"
+_NEEDLESS = {
+    "example_inputs": "is not traced; leave `example_inputs` out, and pin shapes with `shapes`",
+    "signature": "has no signatures to choose from; leave `signature` out",
+}
 
 
 def resolve(source: str | os.PathLike[str]) -> Path:
@@ -71,7 +78,19 @@ def _checked(shapes: Mapping[str, Iterable[int | str]]) -> Shapes:
     return {name: tuple(dimension(name, size) for size in shape) for name, shape in shapes.items()}
 
 
-def import_graph(source: object, shapes: Mapping[str, Iterable[int | str]]) -> Graph:
+def check_options(options: Mapping[str, object], taken: Collection[str], name: str) -> None:
+    for option in options:
+        if option not in taken:
+            raise ir.CompileError(f"{name} {_NEEDLESS[option]}")
+    if not isinstance(options.get("example_inputs", ()), tuple | Mapping):
+        raise ir.CompileError("example_inputs must be a tuple, such as (x,), or a dict of keywords")
+    if not isinstance(options.get("signature", ""), str):
+        raise ir.CompileError("signature must be a name, such as 'serving_default'")
+
+
+def import_graph(
+    source: object, shapes: Mapping[str, Iterable[int | str]], options: Mapping[str, object]
+) -> Graph:
     name = f"a {type(source).__name__}"
     if isinstance(source, str | os.PathLike):
         name, source = os.fspath(source), resolve(source)
@@ -79,4 +98,6 @@ def import_graph(source: object, shapes: Mapping[str, Iterable[int | str]]) -> G
             raise ir.CompileError(f"{name} does not exist")
         if source.suffix.lower() == ".tsm":
             raise ir.CompileError(f"{name} is already compiled; open it with runtime.load()")
-    return frontend_for(source, name).load(source, _checked(shapes))
+    frontend = frontend_for(source, name)
+    check_options(options, frontend.options(source), name)
+    return frontend.load(source, _checked(shapes), **options)

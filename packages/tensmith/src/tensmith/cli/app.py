@@ -22,9 +22,11 @@ from tensmith.cli.options import (
     ModelArgument,
     PrecisionOption,
     ShapeOption,
+    SignatureOption,
     TargetOption,
     ThreadsOption,
     check_destination,
+    has_suffix,
     parse_shapes,
 )
 
@@ -68,6 +70,7 @@ def compile(
         Option("-o", "--output", metavar="FILE", help="By default, the model's name with .tsm."),
     ] = None,
     shape: ShapeOption = None,
+    signature: SignatureOption = None,
     target: TargetOption = None,
     precision: PrecisionOption = None,
     timings: Annotated[bool, Option("--timings", help="Show the time of each pass.")] = False,
@@ -76,11 +79,11 @@ def compile(
     from tensmith.cli import models, reports
 
     models.require_source(model, "compile")
-    output = output or Path(f"{Path(model).stem}.tsm")
+    output = output or models.default_output(model)
     check_destination(output, ".tsm")
     start = time.perf_counter()
     artifact, pass_seconds = models.build(
-        model, models.Settings(parse_shapes(shape), target, precision)
+        model, models.Settings(parse_shapes(shape), signature, target, precision)
     )
     with accessing("write", output):
         artifact.save(output)
@@ -101,6 +104,7 @@ def run(
         Option("-o", "--output", metavar="FILE", help="Save the outputs by name, as a .npz file."),
     ] = None,
     shape: ShapeOption = None,
+    signature: SignatureOption = None,
     target: TargetOption = None,
     precision: PrecisionOption = None,
     threads: ThreadsOption = None,
@@ -113,7 +117,8 @@ def run(
     if output:
         check_destination(output, ".npz")
     given = arrays.read_inputs(input, archive)
-    loaded = models.load(model, models.Settings(parse_shapes(shape), target, precision), threads)
+    settings = models.Settings(parse_shapes(shape), signature, target, precision)
+    loaded = models.load(model, settings, threads)
     results = loaded.run(inputs.restore(loaded.inputs, given))
     outputs = {spec.name: result for spec, result in zip(loaded.outputs, results, strict=True)}
     if output:
@@ -135,6 +140,7 @@ def bench(
     input: InputOption = None,
     archive: ArchiveOption = None,
     shape: ShapeOption = None,
+    signature: SignatureOption = None,
     target: TargetOption = None,
     precision: PrecisionOption = None,
     threads: ThreadsOption = None,
@@ -146,10 +152,12 @@ def bench(
 
     if against:
         models.require_source(model, "--against")
+        if not has_suffix(model, ".onnx"):
+            raise CommandError(f"--against {against} needs an ONNX model, and {model} is not one")
         if not find_spec(against):
             raise CommandError(f"--against {against} needs that package: pip install {against}")
     shapes, given = parse_shapes(shape), arrays.read_inputs(input, archive)
-    loaded = models.load(model, models.Settings(shapes, target, precision), threads)
+    loaded = models.load(model, models.Settings(shapes, signature, target, precision), threads)
     feed = inputs.complete(loaded.inputs, given, shapes)
     with tempfile.TemporaryDirectory() as scratch:
         saved = Path(scratch, "model.tsm")
@@ -170,6 +178,7 @@ def profile(
     input: InputOption = None,
     archive: ArchiveOption = None,
     shape: ShapeOption = None,
+    signature: SignatureOption = None,
     target: TargetOption = None,
     precision: PrecisionOption = None,
     threads: ThreadsOption = None,
@@ -178,7 +187,7 @@ def profile(
     from tensmith.cli import arrays, inputs, models, reports
 
     shapes, given = parse_shapes(shape), arrays.read_inputs(input, archive)
-    loaded = models.load(model, models.Settings(shapes, target, precision), threads)
+    loaded = models.load(model, models.Settings(shapes, signature, target, precision), threads)
     feed = inputs.complete(loaded.inputs, given, shapes)
     reports.print_profile(loaded.profile(feed, repeat=repeat), top)
 
@@ -196,6 +205,7 @@ def inspect(
         ),
     ] = None,
     shape: ShapeOption = None,
+    signature: SignatureOption = None,
     target: TargetOption = None,
     precision: PrecisionOption = None,
 ) -> None:
@@ -204,10 +214,9 @@ def inspect(
 
     if shape:
         models.require_source(model, "inspect --shape")
+    settings = models.Settings(parse_shapes(shape), signature, target, precision)
     if stage is None:
-        artifact, _ = models.build(model, models.Settings(parse_shapes(shape), target, precision))
+        artifact, _ = models.build(model, settings)
         reports.print_artifact(artifact)
     else:
-        print(
-            models.stage_text(model, stage, models.Settings(parse_shapes(shape), target, precision))
-        )
+        print(models.stage_text(model, stage, settings))

@@ -18,6 +18,7 @@ class Settings:
     """How to compile a source model. None stands for an option that is not given."""
 
     shapes: Mapping[str, Shape]
+    signature: str | None
     target: str | None
     precision: str | None
 
@@ -28,6 +29,12 @@ class Settings:
 
 def is_compiled(model: str) -> bool:
     return has_suffix(model, ".tsm")
+
+
+def default_output(model: str) -> Path:
+    """A folder's name has no suffix to drop, and may be given as a dot."""
+    path = Path(model)
+    return Path(f"{path.resolve().name if path.is_dir() else path.stem}.tsm")
 
 
 def require_source(model: str, purpose: str) -> None:
@@ -67,7 +74,7 @@ def stage_text(model: str, stage: str, settings: Settings) -> str:
 
 def _locate(model: str, settings: Settings) -> Path:
     # A download draws its own progress bar, so it has to finish before the compiler's starts.
-    for option, value in (("--target", settings.target), ("--precision", settings.precision)):
-        if value is not None:
-            require_source(model, option)
+    for option in ("signature", "target", "precision"):
+        if getattr(settings, option) is not None:
+            require_source(model, f"--{option}")
     return compiler.resolve(model)

@@ -14,7 +14,18 @@ from tensmith.cli.errors import CommandError
 Shape = tuple[int | str, ...]
 
 ModelArgument = Annotated[
-    str, Argument(metavar="MODEL", help="A .tsm file, a source model, or hf://owner/repo/file.")
+    str,
+    Argument(
+        metavar="MODEL",
+        help="A .tsm file, a source model (.onnx, .pt2, .keras, .pb, .tflite or a SavedModel's "
+        "folder), or hf://owner/repo/file.",
+    ),
+]
+SignatureOption = Annotated[
+    str | None,
+    Option(
+        "--signature", metavar="NAME", help="Which one to compile, of a model that has several."
+    ),
 ]
 ShapeOption = Annotated[
     list[str] | None,

@@ -25,6 +25,9 @@ class OnnxFrontend:
         is_file = isinstance(source, Path) and source.suffix.lower() == ".onnx"
         return is_file or isinstance(source, onnx.ModelProto)
 
+    def options(self, source: object) -> tuple[str, ...]:
+        return ()
+
     def load(
         self, source: Path | onnx.ModelProto, shapes: Mapping[str, tuple[int | str, ...]]
     ) -> Graph:
