@@ -2,6 +2,7 @@
 
 from tensmith.graph.builder import Builder, Rewriter, rewrite
 from tensmith.graph.containers import Operand
+from tensmith.graph.context import Context
 from tensmith.graph.control import Iteration, branch, confirmed, loop, scan, switch
 from tensmith.graph.core import (
     ENTROPY,
@@ -36,6 +37,7 @@ __all__ = [
     "Append",
     "Branch",
     "Builder",
+    "Context",
     "FusedGraph",
     "Graph",
     "Iteration",

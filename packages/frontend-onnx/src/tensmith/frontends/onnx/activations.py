@@ -7,8 +7,9 @@ import math
 from collections.abc import Callable, Sequence
 
 from tensmith import topi
-from tensmith.frontends.onnx.context import Context, one_of
+from tensmith.frontends.onnx.context import Context
 from tensmith.graph import Value
+from tensmith.graph.context import one_of
 
 _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
     "relu": (lambda c, x: c(topi.relu, x), ()),

@@ -13,8 +13,9 @@ from typing import Any, Protocol, TypeVar, get_type_hints
 
 import onnx
 from tensmith import ir
-from tensmith.frontends.onnx.context import Context, numbers, one_of
+from tensmith.frontends.onnx.context import Context
 from tensmith.graph import Builder, Operand
+from tensmith.graph.context import numbers, one_of
 
 __all__ = [
     "CONVERTERS",

@@ -17,10 +17,11 @@ from tensmith.frontends.onnx import limits, schema
 from tensmith.frontends.onnx.context import Context
 from tensmith.frontends.onnx.converter import Converter
 from tensmith.frontends.onnx.operators import CONVERTERS
-from tensmith.frontends.onnx.signature import Shapes, Signature
+from tensmith.frontends.onnx.signature import Signature
 from tensmith.frontends.onnx.storage import Storage
 from tensmith.graph import Builder, Graph, Operand, Value
 from tensmith.graph.containers import Optional
+from tensmith.graph.importing import Missing, Shapes
 from tensmith.ir import Span
 
 
@@ -45,12 +46,7 @@ def from_onnx(
         with scope.translating(Span(info.name), [info.name]):
             scope.define(info.name, signature.input(info))
     scope.translate(ir.tracked("Importing", model.graph.node))
-    if importer.missing:
-        lines = [
-            f"\n  {what} (at {first!r}{f' and {len(more)} more' if more else ''})"
-            for what, (first, *more) in importer.missing.items()
-        ]
-        raise ir.UnsupportedError(f"the model uses what Tensmith cannot compile:{''.join(lines)}")
+    importer.missing.check()
     if not (names := [x.name for x in model.graph.output]):
         raise ir.CompileError("the model has no outputs")
     outputs = signature.outputs([(x, graph.confirmed(b, scope.operand(x))) for x in names])
@@ -81,7 +77,7 @@ class _Importer:
 
     functions: Mapping[limits.Key, onnx.FunctionProto]
     storage: Storage
-    missing: dict[str, dict[str, None]] = field(default_factory=dict)
+    missing: Missing = field(default_factory=Missing)
 
 
 @dataclass
@@ -124,7 +120,7 @@ class _Scope:
         except _UntranslatedError:
             pass
         except ir.UnsupportedError as error:
-            self.importer.missing.setdefault(str(error), {})[self.b.span.name] = None
+            self.importer.missing.note(str(error), self.b.span.name)
         except ir.CompileError as error:
             raise error if self.caller else type(error)(f"{span}: {error}") from None
         finally:

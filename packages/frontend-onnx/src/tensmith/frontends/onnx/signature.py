@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import onnx
 from tensmith import ir
@@ -18,10 +18,8 @@ from tensmith.graph.containers import (
     flatten,
     form_of,
 )
+from tensmith.graph.importing import Inputs, Shapes
 from tensmith.graph.sequences import check_shapes
-from tensmith.ir import Dim
-
-Shapes = Mapping[str, tuple[int | str, ...]]
 
 
 def _unwrapped(kind: onnx.TypeProto) -> tuple[onnx.TypeProto.Tensor, bool, bool]:
@@ -83,39 +81,20 @@ class Signature:
     """Declares the inputs of a graph, in the shapes that the user has given, and its outputs."""
 
     def __init__(self, b: Builder, inputs: Sequence[onnx.ValueInfoProto], shapes: Shapes) -> None:
-        self._b, self._shapes = b, shapes
+        self._b = b
         self._ports: list[Port] = []
-        self._symbols: dict[str, ir.Symbol] = {}
         declared = {x.name: _declared_shape(x.type.tensor_type, x.name) for x in inputs}
-        # Pinning a named dimension of one input pins it in the others, unless they are given too.
-        self._pinned: dict[int | str, int | str] = {}
-        for name, shape in shapes.items():
-            if name not in declared:
-                names = ", ".join(map(repr, declared))
-                raise ir.CompileError(
-                    f"a shape is given for {name!r}, but the model's inputs are {names}"
-                )
-            if (old := declared[name]) is None:
-                continue
-            if len(old) != len(shape) or any(
-                isinstance(a, int) and a != b for a, b in zip(old, shape, strict=True)
-            ):
-                raise ir.CompileError(
-                    f"the shape {list(shape)} does not fit the input {name!r}, which is {list(old)}"
-                )
-            self._pinned |= dict(zip(old, shape, strict=True))
+        self._inputs = Inputs(b, declared, shapes)
 
     def input(self, info: onnx.ValueInfoProto) -> Operand:
         name, (tensor, is_sequence, is_optional) = info.name, _unwrapped(info.type)
         dtype = tensors.element_type(tensor.elem_type)
         self._ports.append(Port(name, is_optional, is_sequence))
-        sizes = self._shapes.get(name)
-        if sizes is None and (declared := _declared_shape(tensor, name)) is not None:
-            sizes = tuple(self._pinned.get(size, size) for size in declared)
+        if not is_sequence and not is_optional:
+            return self._inputs.input(name, dtype)
+        sizes = self._inputs.sizes(name, _declared_shape(tensor, name))
         if sizes is None and not is_sequence:
             raise ir.CompileError("the model gives this input no shape; pass one in `shapes`")
-        if sizes is not None and not is_sequence and not is_optional:
-            return self._b.input(name, map(self._dimension, sizes), dtype)
         # The sizes of what may be absent, or be there many times, are no sizes of other inputs.
         known = None if sizes is None else tuple(n if isinstance(n, int) else None for n in sizes)
         form = Form(
@@ -132,9 +111,6 @@ class Signature:
         if isinstance(content, Ragged):
             check_shapes(self._b, content)
         return operand
-
-    def _dimension(self, size: int | str) -> Dim:
-        return size if isinstance(size, int) else self._symbols.setdefault(size, ir.Symbol(size))
 
     def outputs(self, results: Sequence[tuple[str, Operand]]) -> list[tuple[str, Value]]:
         forms = [form_of(x) for _, x in results]

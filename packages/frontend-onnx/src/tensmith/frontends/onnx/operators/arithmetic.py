@@ -6,13 +6,12 @@ import functools
 
 import numpy as np
 
-from tensmith import ir, topi
+from tensmith import topi
 from tensmith.frontends.onnx.activations import activate
-from tensmith.frontends.onnx.context import Context, one_of
+from tensmith.frontends.onnx.context import Context
 from tensmith.frontends.onnx.converter import converts
-from tensmith.graph import Operand, Operator, Value
-
-_LARGEST_EXPANDED_POWER = 8
+from tensmith.graph import Operand, Operator, Value, arithmetic
+from tensmith.graph.context import one_of
 
 _DIRECT: dict[str, Operator] = {
     "Abs": topi.absolute,
@@ -107,26 +106,7 @@ def bit_shift(c: Context, x: Value, count: Value, *, direction: str) -> Value:
     return c(topi.left_shift if left else topi.right_shift, x, count)
 
 
-def _expanded_power(c: Context, x: Value, exponent: float) -> Value | None:
-    """A power by a few quick operators, if there is such a way."""
-    if exponent in range(1, _LARGEST_EXPANDED_POWER + 1 if x.dtype.is_float else 64):
-        return c(topi.integer_power, x, exponent=int(exponent))
-    if x.dtype.is_float and exponent == 0.5:
-        return c(topi.half_power, x)
-    if x.dtype.is_float and exponent < 0 and (inverse := _expanded_power(c, x, -exponent)):
-        return c(topi.reciprocal, inverse)
-    return None
-
-
-@converts("Pow")
-def power(c: Context, x: Value, y: Value) -> Value:
-    if y.data is not None and y.data.size == 1 and y.ndim <= x.ndim:
-        exponent = y.data.item()
-        if expanded := _expanded_power(c, x, exponent):
-            return expanded
-        if x.dtype.is_float and ir.const(exponent, x.dtype).value == exponent:
-            y = c.cast(y, x.dtype)  # mixed types would go through float64
-    return c(topi.power, x, y)
+converts("Pow")(arithmetic.power)
 
 
 @converts("Clip")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from tensmith import ir
-from tensmith.frontends.onnx.context import Context, one_of
+from tensmith.frontends.onnx.context import Context
 from tensmith.frontends.onnx.converter import converts
 from tensmith.frontends.onnx.tensors import element_type
 from tensmith.graph import Value
+from tensmith.graph.context import one_of
 from tensmith.topi import casting
 
 

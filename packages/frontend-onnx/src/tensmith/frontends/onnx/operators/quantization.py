@@ -7,11 +7,12 @@ from typing import Any
 
 from tensmith import ir, topi
 from tensmith.frontends.onnx import schema
-from tensmith.frontends.onnx.context import Context, one_of
+from tensmith.frontends.onnx.context import Context
 from tensmith.frontends.onnx.converter import attributes_of, converts
 from tensmith.frontends.onnx.operators import windows
 from tensmith.frontends.onnx.tensors import element_type
 from tensmith.graph import Operator, Value
+from tensmith.graph.context import one_of
 from tensmith.topi import casting, gguf, quantization
 
 Ints = tuple[int, ...]

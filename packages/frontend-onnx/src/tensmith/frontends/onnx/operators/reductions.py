@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tensmith import ir, topi
 from tensmith.frontends.onnx.converter import Context, converts
-from tensmith.graph import Operator, Value
+from tensmith.graph import Operator, Value, arithmetic
 from tensmith.topi.reduction import cumulative_product
 
 
@@ -65,7 +65,6 @@ def _arg_extremum(
 
 def _cumulative(
     op: Operator,
-    start: int,
     c: Context,
     x: Value,
     axis: Value,
@@ -74,16 +73,7 @@ def _cumulative(
     reverse: int = 0,
 ) -> Value:
     c.require(axis.type.size == 1, "its axis must be one number")
-
-    def along(c: Context, axes: tuple[int, ...]) -> Value:
-        y = c.flip(x, *axes) if reverse else x
-        if exclusive:
-            widths = tuple((1, -1) if at in axes else (0, 0) for at in range(x.ndim))
-            y = c(topi.pad, y, widths=widths, value=start)
-        y = c(op, y, axis=axes[0])
-        return c.flip(y, *axes) if reverse else y
-
-    return c.with_axes(axis, x.ndim, along)
+    return arithmetic.cumulative(c, op, x, axis, exclusive=bool(exclusive), reverse=bool(reverse))
 
 
 def _global_pool(op: Operator, c: Context, x: Value) -> Value:
@@ -96,8 +86,8 @@ def _softmax(op: Operator, c: Context, x: Value, *, axis: int | None = None) -> 
     return c(op, x, axes=(first,) if c.opset >= 13 else tuple(range(first, x.ndim)))
 
 
-converts("CumSum")(functools.partial(_cumulative, topi.cumulative_sum, 0))
-converts("CumProd")(functools.partial(_cumulative, cumulative_product, 1))
+converts("CumSum")(functools.partial(_cumulative, topi.cumulative_sum))
+converts("CumProd")(functools.partial(_cumulative, cumulative_product))
 converts("ArgMax")(functools.partial(_arg_extremum, True))
 converts("ArgMin")(functools.partial(_arg_extremum, False))
 converts("GlobalAveragePool")(functools.partial(_global_pool, topi.reduce_mean))
