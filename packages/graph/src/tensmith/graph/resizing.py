@@ -75,7 +75,7 @@ def scaled_size(b: Builder, size: Dim, scale: Value) -> Dim:
 
 def resize(b: Builder, x: Value, targets: Mapping[int, Target], method: Method) -> Value:
     """`x` with some axes resized. Integers are interpolated as floats, rounded and saturated."""
-    changed = {at: t for at, t in targets.items() if _crops(t) or _factor(x.shape[at], t) != 1}
+    changed = {at: t for at, t in targets.items() if _crops(t) or whole_factor(x.shape[at], t) != 1}
     for axis, target in changed.items():
         has_source = (ir.as_expr(x.shape[axis]) > 0) | ir.equal(target.size, 0)
         b.require(ir.require(has_source, f"an empty axis cannot be resized to {target.size}"))
@@ -109,17 +109,11 @@ def _resize(b: Builder, x: Value, changed: Mapping[int, Target], method: Method)
     if changed and method.mode != "nearest" and not dtype.is_float:
         x = b.apply(topi.cast, x, dtype=interpolation.real_type(dtype))
     if method.mode == "nearest" and (method.mapping, method.rounding) in _REPEATING:
-        counts = {at: k for at, t in changed.items() if (k := _factor(x.shape[at], t))}
+        counts = {at: k for at, t in changed.items() if (k := whole_factor(x.shape[at], t))}
         x, changed = _repeat(b, x, counts), {at: t for at, t in changed.items() if at not in counts}
 
-    def urgency(axis: int) -> tuple[bool, int]:
-        # Whatever makes the tensor smaller goes first. Otherwise the last axis does, so that the
-        # largest pass is one that copies whole rows.
-        shrinks = ir.prove(changed[axis].size <= x.shape[axis])
-        return (False, axis) if shrinks else (True, -axis)
-
     masks = []
-    for axis in sorted(changed, key=urgency):
+    for axis in sorted(changed, key=lambda at: urgency(x, at, changed[at])):
         old, target = x.shape[axis], changed[axis]
         real = x.dtype if method.mode != "nearest" else ir.FLOAT32
         ratio = ir.cast(target.size, real) / ir.cast(ir.maximum(old, 1), real)
@@ -127,7 +121,7 @@ def _resize(b: Builder, x: Value, changed: Mapping[int, Target], method: Method)
         scale, *region = (b.apply(topi.cast, number, dtype=real) for number in given)
         sizes = {"old": old, "new": target.size}
         where = b.apply(interpolation.coordinates, scale, *region, **sizes, mapping=method.mapping)
-        x = resample(b, x, axis, *_tables(b, where, scale, old, method))
+        x = resample(b, x, axis, *tables(b, where, scale, old, method))
         if region:
             mask = b.apply(interpolation.covered, where, old=old)
             masks.append(b.apply(topi.reshape, mask, shape=mask.shape + (1,) * (x.ndim - 1 - axis)))
@@ -138,11 +132,19 @@ def _resize(b: Builder, x: Value, changed: Mapping[int, Target], method: Method)
     return x if x.dtype is dtype else b.apply(topi.cast, b.apply(topi.rint, x), dtype=dtype)
 
 
+def urgency(x: Value, axis: int, target: Target) -> tuple[bool, int]:
+    """Whatever makes the tensor smaller goes first.
+
+    Otherwise the last axis does, so that the largest pass is one that copies whole rows.
+    """
+    return (False, axis) if ir.prove(target.size <= x.shape[axis]) else (True, -axis)
+
+
 def _crops(target: Target) -> bool:
     return any(x.data is None or x.data != whole for whole, x in enumerate(target.region))
 
 
-def _factor(old: Dim, target: Target) -> int | None:
+def whole_factor(old: Dim, target: Target) -> int | None:
     """The scale, if it is known to be a whole number."""
     factor = ir.estimate(target.size) // max(ir.estimate(old), 1)
     if target.scale is not None and (target.scale.data is None or target.scale.data != factor):
@@ -170,7 +172,7 @@ def _reach(narrowing: Expr, *, radius: int, old: Dim) -> Expr:
     return ir.clamp(te.ceil(radius / narrowing).astype(ir.INT64), radius, most)
 
 
-def _tables(
+def tables(
     b: Builder, where: Value, scale: Value, old: Dim, method: Method
 ) -> tuple[Value, Value | None]:
     if method.mode == "nearest":

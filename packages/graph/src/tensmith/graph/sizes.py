@@ -66,6 +66,8 @@ def exact_size(b: Builder, number: Expr) -> Expr | None:
         size = ir.apply(number.op, *args)
     elif number.op is ops.DIV and number.dtype.is_integer and args[0].lo >= 0 < args[1].lo:
         size = args[0] // args[1]
+    elif number.op in (ops.FLOORDIV, ops.MOD) and number.dtype.is_integer and args[1].lo > 0:
+        size = args[0] // args[1] if number.op is ops.FLOORDIV else args[0] % args[1]
     else:
         return None
     if (limit := _LARGEST_EXACT[number.dtype]) is not None:

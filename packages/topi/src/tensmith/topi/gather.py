@@ -55,6 +55,21 @@ def take(x: Tensor, indices: Tensor, *, axis: int = 0, checked: bool = True) -> 
     return te.compute(replaced(x.shape, axis, *indices.shape), element, "take")
 
 
+def take_in_batches(x: Tensor, indices: Tensor, *, axis: int, batch_axes: int) -> Tensor:
+    """`take`, where `x` and `indices` both start with the batch axes."""
+    axis, message = resolve_axis(axis, x.ndim), f"indices of {indices.type} do not fit {x.type}"
+    ir.require(0 <= batch_axes <= min(axis, indices.ndim), message)
+    guards = same_shape(x.shape[:batch_axes], indices.shape[:batch_axes], message)
+    stop = axis + indices.ndim - batch_axes
+
+    def element(*at: Expr) -> Expr:
+        chosen = indices[(*at[:batch_axes], *at[axis:stop])]
+        return _checked_read(x, [*at[:axis], chosen, *at[stop:]])
+
+    shape = replaced(x.shape, axis, *indices.shape[batch_axes:])
+    return te.compute(shape, element, "take_in_batches", guards)
+
+
 def take_along_axis(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     """For each element of `indices`, the element of `x` with that index along `axis`."""
     axis = resolve_axis(axis, x.ndim)

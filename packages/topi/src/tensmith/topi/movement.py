@@ -21,7 +21,7 @@ from tensmith.topi.shapes import (
 
 Padding = tuple[tuple[Dim, Dim], ...]
 """The elements to add before and after, along each axis."""
-PadMode = Literal["constant", "edge", "reflect", "wrap"]
+PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 
 
 def reshape(x: Tensor, *, shape: Shape) -> Tensor:
@@ -144,6 +144,8 @@ def pad(
             return ir.clamp(i, 0, size - 1)
         if mode == "wrap":
             return i % size
+        if mode == "symmetric":
+            return ir.minimum(i % (2 * size), 2 * size - 1 - i % (2 * size))
         period = ir.maximum(2 * size - 2, 1)
         return ir.minimum(i % period, period - i % period)
 

@@ -8,6 +8,7 @@ from tensmith import graph, ir, topi
 from tensmith.frontends.onnx.activations import activate
 from tensmith.frontends.onnx.converter import Context, converts, one_of
 from tensmith.graph import Value, sampling
+from tensmith.graph.windows import same_padded, shared_out
 from tensmith.topi.conv import filter_rows, fold
 
 Ints = tuple[int, ...]
@@ -24,12 +25,6 @@ def _explicit_window(
     pads = pads or (0,) * 2 * rank
     padding = tuple(zip(pads[:rank], pads[rank:], strict=True))
     return topi.Window(size, strides or (1,) * rank, dilations or (1,) * rank, padding, ceil)
-
-
-def _shared_out(total: ir.Dim, more_before: bool) -> tuple[ir.Dim, ir.Dim]:
-    """Padding in two halves. A negative amount all goes to the end."""
-    before = (ir.maximum(total, 0) + int(more_before)) // 2
-    return ir.as_dim(before), ir.as_dim(total - before)
 
 
 def window_of(
@@ -49,11 +44,7 @@ def window_of(
     window = _explicit_window(c, size, strides, dilations, ())
     if auto_pad == "VALID":
         return window
-    same = []
-    for length, span, stride in zip(x.shape[2:], window.spans, window.strides, strict=True):
-        total = ir.maximum((ir.ceildiv(length, stride) - 1) * stride + span - length, 0)
-        same.append(_shared_out(total, auto_pad == "SAME_LOWER"))
-    return dataclasses.replace(window, padding=tuple(same))
+    return same_padded(window, x.shape[2:], more_before=auto_pad == "SAME_LOWER")
 
 
 def _kernel_size(c: Context, weights: Value, declared: Ints) -> Ints:
@@ -153,7 +144,7 @@ def transposed_convolution(
         wanted = output_shape[-len(lengths) :] or stretched
         axes = zip(stretched, window.strides, window.spans, extra, wanted, strict=True)
         totals = [n - stride + span + more - kept for n, stride, span, more, kept in axes]
-        padding = tuple(_shared_out(total, auto_pad != "SAME_UPPER") for total in totals)
+        padding = tuple(shared_out(total, auto_pad != "SAME_UPPER") for total in totals)
     crop = tuple((a, b - n) for (a, b), n in zip(padding, extra, strict=True))
     window = dataclasses.replace(window, padding=crop)
     y = graph.transposed_convolution(c.builder, c.channels_last(x), weights, window, group)
