@@ -86,7 +86,7 @@ def test_concatenate(run, rng, sizes, axis):
     assert_array_equal(y, np.concatenate(parts, axis), strict=True)
 
 
-@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric", "wrap"])
 @pytest.mark.parametrize("shape", [(3, 4), (1, 2)])
 @pytest.mark.parametrize("widths", [((0, 0), (1, 2)), ((2, 0), (0, 1)), ((7, 8), (9, 0))])
 def test_pad(run, rng, mode, shape, widths):
@@ -130,7 +130,7 @@ def test_tensors_made_from_nothing(run):
         (topi.pad, [X], {"widths": ((1, 1),)}, "needs 3 pairs"),
         (topi.pad, [[1]], {"widths": ((-1, -1),)}, "too small"),
         (topi.pad, [[]], {"widths": ((1, 1),), "mode": "edge"}, "too small"),
-        (topi.pad, [[1]], {"widths": ((1, 1),), "mode": "symmetric"}, "no padding 'symmetric'"),
+        (topi.pad, [[1]], {"widths": ((1, 1),), "mode": "mirror"}, "no padding 'mirror'"),
         (topi.literal, [], {"shape": (3,), "elements": (ir.TRUE,)}, "cannot hold 1 elements"),
         (topi.literal, [], {"shape": (0,), "elements": ()}, "cannot hold 0 elements"),
     ],
