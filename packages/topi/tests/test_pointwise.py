@@ -130,3 +130,15 @@ def test_element_types_are_never_mixed(run):
 def test_a_negative_integer_power_is_refused(run):
     with pytest.raises(ir.TypeCheckError, match="exponent -2 is negative"):
         run(topi.integer_power, FLOATS, exponent=-2)
+
+
+@pytest.mark.parametrize(
+    ("operator", "reference"), [(topi.atan2, np.arctan2), (topi.floor_divide, np.floor_divide)]
+)
+def test_quadrants_zeros_and_infinities_are_numpys(run, operator, reference):
+    sizes = np.array([0, 0.1, 1, 2.5, 7, np.inf], np.float32)
+    x = np.r_[sizes, -sizes, np.float32("nan")]
+    with np.errstate(all="ignore"):
+        actual, expected = run(operator, x[:, None], x), reference(x[:, None], x)
+    np.testing.assert_allclose(actual, expected, rtol=1e-6)
+    assert (np.signbit(actual) == np.signbit(expected))[~np.isnan(expected)].all()

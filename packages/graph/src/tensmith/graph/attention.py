@@ -32,12 +32,14 @@ def attend(
     biases: Sequence[Value] = (),
     visible: Value | None = None,
     sinks: Value | None = None,
+    may_be_blind: bool = False,
 ) -> Attended:
     """Scaled dot-product attention over tensors of `[batch, heads, length, width]`.
 
     Runs of neighbouring heads may share their keys and values. The scores are squashed to within
     `cap`, if there is one, and `biases` are added. Only `visible` keys count, and `sinks` is the
-    score of a further key whose value is 0. Those three broadcast to the scores.
+    score of a further key whose value is 0. Those three broadcast to the scores. A query that sees
+    no key gives zeros if it `may_be_blind`, and otherwise NaN.
     """
     message = f"{queries.type}, {keys.type} and {values.type} are not queries, keys and values"
     ir.require(queries.ndim == keys.ndim == values.ndim == 4 and queries.dtype.is_float, message)
@@ -76,6 +78,7 @@ def attend(
     if sinks:
         weights = b.apply(attention.softmax_with_sink, scores, fitted(sinks))
     else:
-        weights = b.apply(topi.softmax, scores, axes=(scores.ndim - 1,))
+        softmax = attention.softmax_or_zeros if may_be_blind else topi.softmax
+        weights = b.apply(softmax, scores, axes=(scores.ndim - 1,))
     output = b.apply(topi.matmul, weights, grouped(values))
     return Attended(*(reshaped(x, *shape[:3], x.shape[-1]) for x in (output, scores, weights)))

@@ -30,6 +30,8 @@ class Weights(NamedTuple):
     recurrent_bias: Value | None = None
     peepholes: Value | None = None
     """For an LSTM's input, output and forget gates."""
+    projection: Value | None = None
+    """`[direction, outputs, hidden]`, for an LSTM whose output is narrower than its memory."""
 
 
 def _add(b: Builder, x: Value, y: Value | None) -> Value:
@@ -100,7 +102,7 @@ class LstmCell(Cell):
 
     def step(self, b: Builder, w: Weights, x: Value, state: Sequence[Value]) -> list[Value]:
         (h, memory), (opening, squash, emit) = state, self.activations
-        sums, hidden = _add(b, b.apply(topi.matmul, h, w.recurrent), x), h.shape[-1]
+        sums, hidden = _add(b, b.apply(topi.matmul, h, w.recurrent), x), memory.shape[-1]
 
         def gate(at: int, seen: Value) -> Value:
             peep = w.peepholes and b.apply(topi.multiply, _gates(b, w.peepholes, hidden, at), seen)
@@ -110,7 +112,8 @@ class LstmCell(Cell):
         kept = _complement(b, taken) if self.is_coupled else gate(2, memory)
         fresh = b.apply(topi.multiply, taken, squash(b, _gates(b, sums, hidden, 3)))
         memory = _add(b, b.apply(topi.multiply, kept, memory), fresh)
-        return [b.apply(topi.multiply, gate(1, memory), emit(b, memory)), memory]
+        h = b.apply(topi.multiply, gate(1, memory), emit(b, memory))
+        return [b.apply(topi.matmul, h, w.projection) if w.projection else h, memory]
 
 
 def _complement(b: Builder, x: Value) -> Value:
@@ -150,15 +153,17 @@ def recurrent(
     """
     has_ranks = x.ndim == weights.recurrent.ndim == 3
     b.require(ir.require(has_ranks, f"{x.type} and {weights.recurrent.type} must have three axes"))
-    (length, batch, inputs), hidden = x.shape, weights.recurrent.shape[2]
-    rows, shape = (len(backward), cell.gates * hidden), (len(backward), batch, hidden)
+    (length, batch, inputs), outputs = x.shape, weights.recurrent.shape[2]
+    hidden = weights.projection.shape[-1] if weights.projection else outputs
+    rows = len(backward), cell.gates * hidden
+    shapes = [(len(backward), batch, width) for width in (outputs, hidden)[: len(state)]]
     _require_shape(b, weights.input, "the input weights", *rows, inputs)
-    _require_shape(b, weights.recurrent, "the recurrent weights", *rows, hidden)
+    _require_shape(b, weights.recurrent, "the recurrent weights", *rows, outputs)
     _require_shape(b, weights.input_bias, "the input bias", *rows)
     _require_shape(b, weights.recurrent_bias, "the recurrent bias", *rows)
     _require_shape(b, weights.peepholes, "the peepholes", len(backward), 3 * hidden)
     _require_shape(b, lengths, "the lengths", batch)
-    for part in state:
+    for part, shape in zip(state, shapes, strict=True):
         _require_shape(b, part, "the initial state", *shape)
 
     w = Weights._make(part and _laid_out(b, part) for part in weights)
@@ -171,8 +176,10 @@ def recurrent(
     if lengths:
         scanned.append(b.apply(recurrence.is_running, lengths, length=length, backward=backward))
 
-    zeros = b.apply(topi.full, shape=shape, value=ir.const(0, x.dtype))
-    first = [part or zeros for part in state]
+    first = [
+        part or b.apply(topi.full, shape=shape, value=ir.const(0, x.dtype))
+        for part, shape in zip(state, shapes, strict=True)
+    ]
 
     def run(b: Builder, count: ir.Dim) -> list[Value]:
         def with_batch(x: Value, size: ir.Dim) -> Value:
@@ -184,11 +191,13 @@ def recurrent(
             if lengths:
                 pairs = zip(following, before, strict=True)
                 following = [b.apply(topi.where, slices[1], *pair) for pair in pairs]
-            following = [b.apply(topi.reshape, x, shape=own) for x in following]
+            following = [own(b, x) for x in following]
             return Iteration(following, following[:1])
 
-        own = (len(backward), count, hidden)
-        start = [b.apply(topi.reshape, part, shape=own) for part in first]
+        def own(b: Builder, x: Value) -> Value:
+            return b.apply(topi.reshape, x, shape=(len(backward), count, x.shape[-1]))
+
+        start = [own(b, part) for part in first]
         last, [y] = scan(b, start, [with_batch(x, count) for x in scanned], iterate)
         y = with_batch(y, batch)
         if lengths:

@@ -81,3 +81,11 @@ def softmax_with_sink(x: Tensor, sink: Tensor) -> Tensor:
     weights = e.exp(e.subtract(x, peak))
     total = e.add(reduce_sum(weights, axes=(-1,), keepdims=True), e.exp(e.subtract(sink, peak)))
     return e.multiply(weights, e.reciprocal(total))
+
+
+def softmax_or_zeros(x: Tensor, *, axes: tuple[int, ...] = (-1,)) -> Tensor:
+    """A softmax that gives zeros, and not NaN, for a row in which all is minus infinity."""
+    floor = e.elementwise(lambda v: ir.maximum(v, v.dtype.finite_limits[0]), "peak")
+    weights = e.exp(e.subtract(x, floor(reduce_max(x, axes=axes, keepdims=True))))
+    share = e.elementwise(lambda total: 1 / ir.select(ir.equal(total, 0), 1, total), "share")
+    return e.multiply(weights, share(reduce_sum(weights, axes=axes, keepdims=True)))

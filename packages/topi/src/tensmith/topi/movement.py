@@ -96,6 +96,18 @@ def strided_slice(x: Tensor, *, axis: int, start: Dim, count: Dim, step: Dim = 1
     )
 
 
+def strided(x: Tensor, *, shape: Shape, strides: Shape, offset: Dim) -> Tensor:
+    """A view of a vector. No stride may be negative."""
+    last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    inside = ir.all_of(ir.as_expr(n) >= 0 for n in (offset, *strides, x.shape[0] - 1 - last))
+    guards = ir.require(ir.equal(ir.product(shape), 0) | inside, f"it must lie within {x.type}")
+
+    def element(*at: Expr) -> Expr:
+        return x[offset + sum(i * stride for i, stride in zip(at, strides, strict=True))]
+
+    return te.compute(shape, element, "strided", guards)
+
+
 def concatenate(*parts: Tensor, axis: int) -> Tensor:
     ir.require(len(parts) > 0, "there are no tensors to join")
     first = parts[0]

@@ -87,14 +87,35 @@ atanh = elementwise(te.atanh)
 _EXPONENT_BITS = 7
 
 
+def _overshoots(rest: Expr, divisor: Expr) -> Expr:
+    return ((rest < 0) & (divisor > 0)) | ((rest > 0) & (divisor < 0))
+
+
 @elementwise
 def mod(a: Expr, b: Expr) -> Expr:
     """The remainder that has the sign of the divisor."""
     if not a.dtype.is_float:
         return a % b
     rest = te.fmod(a, b)
-    overshot = ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
-    return ir.copysign(ir.select(overshot, rest + b, rest), b)
+    return ir.copysign(ir.select(_overshoots(rest, b), rest + b, rest), b)
+
+
+@elementwise
+def floor_divide(a: Expr, b: Expr) -> Expr:
+    """Python's `//`, which for floats is not the floor of the rounded quotient."""
+    if not a.dtype.is_float:
+        return a // b
+    rest = te.fmod(a, b)
+    quotient = te.round((a - rest) / b) - _overshoots(rest, b).astype(a.dtype)
+    signed = ir.select(ir.equal(quotient, 0), ir.copysign(0, a / b), quotient)
+    return ir.select(ir.equal(b, 0), a / b, signed)
+
+
+@elementwise
+def atan2(y: Expr, x: Expr) -> Expr:
+    slope = ir.select(ir.equal(abs(y), abs(x)), 1, abs(y / x))  # which two infinities have too
+    angle = te.atan(ir.select(ir.equal(y, 0) & ir.equal(x, x), 0, slope))
+    return ir.copysign(ir.select(ir.copysign(1, x) < 0, math.pi - angle, angle), y)
 
 
 @elementwise

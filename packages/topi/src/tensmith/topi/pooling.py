@@ -9,6 +9,7 @@ from tensmith.ir import Dim, Expr, Shape, ops
 from tensmith.te import Tensor
 from tensmith.topi.gather import same_shape
 from tensmith.topi.movement import read_or
+from tensmith.topi.shapes import replaced
 from tensmith.topi.window import Window
 
 
@@ -132,3 +133,26 @@ def average_pool(x: Tensor, *, window: Window, count_padding: bool = False) -> T
         return total[at] / count.astype(x.dtype)
 
     return te.compute(total.shape, element, "average_pool")
+
+
+def adaptive_average(x: Tensor, *, axis: int, count: Dim) -> Tensor:
+    """The means of `count` runs that cover an axis. They overlap unless `count` divides it."""
+    size = x.shape[axis]
+    k = te.reduce_axis(ir.as_dim(ir.ceildiv(size, count) + 1))
+
+    def bounds(i: Expr) -> tuple[Expr, Dim]:
+        return i * size // count, ir.ceildiv((i + 1) * size, count)
+
+    def total(*at: Expr) -> Expr:
+        start, stop = bounds(at[axis])
+        term = x[replaced(at, axis, ir.minimum(start + k, size - 1))]
+        return te.sum(ir.select(start + k < stop, term, 0), k)
+
+    guards = ir.require(size > 0, f"axis {axis} of {x.type} must not be empty")
+    totals = te.compute(replaced(x.shape, axis, count), total, "totals", guards)
+
+    def mean(*at: Expr) -> Expr:
+        start, stop = bounds(at[axis])
+        return totals[at] / ir.cast(stop - start, x.dtype)
+
+    return te.compute(totals.shape, mean, "adaptive_average")

@@ -13,6 +13,7 @@ from tensmith.frontends.onnx.operators import layers, windows
 from tensmith.frontends.onnx.operators.rotary import counting
 from tensmith.frontends.onnx.tensors import element_type
 from tensmith.graph import Value
+from tensmith.graph.normalization import inverse_root_mean_square
 
 
 def _sum(c: Context, x: Value, *others: Value | None) -> Value:
@@ -70,7 +71,7 @@ def simplified_layer_norm(
 ) -> list[Value]:
     x, wide = _widened(c, x), _widened(c, scale)
     y = layers.rms_norm(c, x, wide, axis=axis, epsilon=epsilon, stash_type=stash_type)
-    inverse = layers.inverse_root_mean_square(c, x, axis, epsilon)
+    inverse = inverse_root_mean_square(c, x, axis, epsilon)
     return [graph.narrowed(c.builder, y, scale.dtype), c.cast(inverse, element_type(stash_type))]
 
 

@@ -6,6 +6,8 @@ from tensmith import ir, topi
 from tensmith.frontends.onnx.converter import Context, converts
 from tensmith.frontends.onnx.tensors import element_type
 from tensmith.graph import Value
+from tensmith.graph import normalization as norms
+from tensmith.graph.normalization import affine, trailing
 
 
 @converts("MatMul")
@@ -44,11 +46,6 @@ def gemm(
     return c.cast(y, a.dtype)
 
 
-def affine(c: Context, x: Value, scale: Value, bias: Value | None) -> Value:
-    y = c.onto(topi.multiply, x, c.cast(scale, x.dtype))
-    return y if bias is None else c.onto(topi.add, y, c.cast(bias, x.dtype))
-
-
 @converts("BatchNormalization")
 def batch_norm(
     c: Context,
@@ -75,29 +72,14 @@ def batch_norm(
         axes = tuple(axis for axis in range(x.ndim) if axis != 1)
         centre = c(topi.reduce_mean, x, axes=axes, keepdims=True)
         x = c(topi.subtract, x, centre)
-        now = [laid_out(centre), laid_out(_mean_square(c, x, axes))]
+        now = [laid_out(centre), laid_out(norms.mean_square(c, x, axes))]
         for old, new in zip(before, now, strict=True):
             mixed = c(
                 topi.add, c(topi.multiply, old, momentum), c(topi.multiply, new, 1 - momentum)
             )
             running.append(c.reshape(c.cast(mixed, mean.dtype), mean.shape))
-    factor = c(topi.divide, scale, c(topi.sqrt, c(topi.add, now[1], epsilon)))
-    shift = bias if training_mode else c(topi.subtract, bias, c(topi.multiply, now[0], factor))
-    return [affine(c, x, factor, shift), *running]
-
-
-def _trailing(x: Value, axis: int) -> tuple[int, ...]:
-    return tuple(range(topi.resolve_axis(axis, x.ndim), x.ndim))
-
-
-def _mean_square(c: Context, x: Value, axes: tuple[int, ...]) -> Value:
-    return c(topi.reduce_mean, c(topi.multiply, x, x), axes=axes, keepdims=True)
-
-
-def inverse_root_mean_square(c: Context, x: Value, axis: int, epsilon: float) -> Value:
-    """Over all axes from `axis` on."""
-    mean_square = _mean_square(c, x, _trailing(x, axis))
-    return c(topi.reciprocal, c(topi.sqrt, c(topi.add, mean_square, epsilon)))
+    factor, shift = norms.scale_and_shift(c, scale, bias, now[0], now[1], epsilon)
+    return [affine(c, x, factor, bias if training_mode else shift), *running]
 
 
 def _stashed(c: Context, x: Value, stash_type: int) -> Value:
@@ -118,14 +100,13 @@ def layer_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> list[Value]:
-    wide, axes = _stashed(c, x, stash_type), _trailing(x, axis)
+    wide, axes = _stashed(c, x, stash_type), trailing(x, axis)
     y = c.cast(c(topi.standardize, wide, axes=axes, epsilon=epsilon), x.dtype)
     y = affine(c, y, scale, bias)
     if c.output_count == 1:
         return [y]
-    mean = c(topi.reduce_mean, wide, axes=axes, keepdims=True)
-    inverse = inverse_root_mean_square(c, c(topi.subtract, wide, mean), axis, epsilon)
-    return [y, *(c.cast(part, element_type(stash_type)) for part in (mean, inverse))]
+    found = norms.statistics(c, wide, axes, epsilon)
+    return [y, *(c.cast(part, element_type(stash_type)) for part in found)]
 
 
 @converts("RMSNormalization")
@@ -139,7 +120,7 @@ def rms_norm(
     stash_type: int = 1,
 ) -> Value:
     x = _stashed(c, x, stash_type)
-    inverse = inverse_root_mean_square(c, x, axis, epsilon)
+    inverse = norms.inverse_root_mean_square(c, x, axis, epsilon)
     return affine(c, c.cast(c(topi.multiply, x, inverse), scale.dtype), scale, None)
 
 
@@ -147,7 +128,7 @@ def rms_norm(
 def instance_norm(
     c: Context, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5
 ) -> Value:
-    y = c(topi.standardize, x, axes=_trailing(x, 2), epsilon=epsilon)
+    y = c(topi.standardize, x, axes=trailing(x, 2), epsilon=epsilon)
     return affine(c, y, c.per_channel(scale, x), c.per_channel(bias, x))
 
 
@@ -162,10 +143,8 @@ def group_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Value:
-    c.require(num_groups > 0 and x.ndim >= 2, f"{x.type} cannot be cut into {num_groups} groups")
-    grouped = c.reshape(x, (x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]))
-    grouped = _stashed(c, grouped, stash_type)
-    y = c.cast(c(topi.standardize, grouped, axes=_trailing(grouped, 2), epsilon=epsilon), x.dtype)
+    grouped = _stashed(c, norms.grouped(c, x, num_groups), stash_type)
+    y = c.cast(c(topi.standardize, grouped, axes=trailing(grouped, 2), epsilon=epsilon), x.dtype)
     if c.opset < 21:  # one scale for each group
         return c.reshape(affine(c, y, c.per_channel(scale, y), c.per_channel(bias, y)), x.shape)
     return affine(c, c.reshape(y, x.shape), c.per_channel(scale, x), c.per_channel(bias, x))
