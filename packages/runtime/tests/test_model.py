@@ -123,3 +123,10 @@ def test_released_models_leave_no_memory_or_threads_behind(script):
     """)
     assert int(pages) * 4096 < 2 << 20
     assert threads == "0"
+
+
+def test_inputs_may_be_given_by_keyword(model, example):
+    ids, x, _ = example(3)
+    np.testing.assert_equal(model(ids, x=x), model(ids, x))
+    with pytest.raises(runtime.InputError, match="'ids' is given by position and by name"):
+        model(ids, ids=ids)

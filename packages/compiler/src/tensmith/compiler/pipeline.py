@@ -128,6 +128,7 @@ class Pipeline:
             ports=host.interface.ports,
             frozen=() if isinstance(self.source, tir.Function) else self.imported.frozen,
             device=device,
+            nesting=None if isinstance(self.source, tir.Function) else self.imported.nesting,
         )
 
     def _objects(self, host: Host) -> list[bytes]:

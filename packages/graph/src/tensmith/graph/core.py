@@ -138,6 +138,8 @@ class Graph:
     ports: tuple[tuple[Port, ...], tuple[Port, ...]] | None = None
     frozen: tuple[str, ...] = ()
     """The source model's inputs that became constants, because it has values for them."""
+    nesting: Mapping[str, Any] | None = None
+    """How a call's arguments and result hold the tensors, as `tensmith.runtime.nesting` says."""
 
     @cached_property
     def results(self) -> list[Value]:

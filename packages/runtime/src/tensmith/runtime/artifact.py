@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import struct
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,6 +29,7 @@ _ABSENT_FROM_VERSION_1 = {
     "ports": None,
     "frozen": (),
     "device": None,
+    "nesting": None,
 }
 _PAGE = 4096
 _CHUNK = 1 << 18  # small enough to be hashed while it is still in the cache
@@ -120,6 +122,8 @@ class Artifact:
     frozen: tuple[str, ...] = ()
     """The source model's inputs that became constants, because it has values for them."""
     device: DeviceCode | None = None
+    nesting: Mapping[str, Any] | None = None
+    """How a call's arguments and result hold the tensors, if they are not just those in order."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the `.tsm` file. If that fails, any file already at `path` is left as it was."""
@@ -140,6 +144,7 @@ class Artifact:
                 "ports": self.ports,
                 "frozen": self.frozen,
                 "device": self.device and _describe(self.device),
+                "nesting": self.nesting,
             }
         ).encode()
         code = b"".join(objects)
@@ -233,4 +238,5 @@ def _assemble(manifest: dict[str, Any], code: bytes, weights: Bytes) -> Artifact
         ports=manifest["ports"] and (ports(0), ports(1)),
         frozen=tuple(manifest["frozen"]),
         device=manifest["device"] and _device(manifest["device"]),
+        nesting=manifest["nesting"],
     )

@@ -29,11 +29,28 @@ def in_order(specs: Sequence[TensorSpec], inputs: Mapping[str, Any]) -> list[Any
     return [inputs[name] for name in names]
 
 
+def as_array(given: Any) -> npt.NDArray[Any]:
+    """An array, which shares the memory of another library's tensor if that has DLPack."""
+    if isinstance(given, np.ndarray) or not hasattr(given, "__dlpack__"):
+        return np.asarray(given)
+    if getattr(given, "requires_grad", False):  # PyTorch hands out no tensor that does
+        given = given.detach()
+    if getattr(given, "is_neg", bool)():  # nor does it apply a sign that it has put off
+        given = given.resolve_neg()
+    try:
+        return np.from_dlpack(given)
+    except (RuntimeError, BufferError):  # it is on a device, or NumPy's DLPack lacks its type
+        from tensmith.runtime.devices import dlpack
+
+        array = dlpack.host_array(given)
+        return np.asarray(given) if array is None else array
+
+
 def conformed(spec: TensorSpec, given: Any) -> npt.NDArray[Any]:
     """`given` as a dense, aligned array of the right type. Only a lossless conversion is made."""
     try:
-        array = np.asarray(given)
-    except (ValueError, TypeError, RuntimeError) as error:
+        array = as_array(given)
+    except (ValueError, TypeError, RuntimeError, BufferError) as error:
         raise InputError(f"the input {spec.name!r} is not an array: {error}") from None
     if isinstance(given, np.ndarray) and type(given) is not np.ndarray and np.ma.is_masked(given):
         raise InputError(

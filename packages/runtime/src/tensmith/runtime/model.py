@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tensmith.runtime import abi, containers, host, loader
+from tensmith.runtime import abi, containers, host, loader, nesting
 from tensmith.runtime.abi import Frame
 from tensmith.runtime.artifact import Artifact, TensorSpec, read
 from tensmith.runtime.calls import Call, Plan, Shapes
@@ -88,8 +88,13 @@ class Model:
             return self._execute(inputs.values())
         return self._execute(self._in_order(inputs))
 
-    def __call__(self, *inputs: Any) -> Any:
-        """The one output, or a tuple of all, for inputs given by position."""
+    def __call__(self, /, *inputs: Any, **keywords: Any) -> Any:
+        """The one output or a tuple of all, or else what the source model nested them in."""
+        if (form := self.artifact.nesting) is not None:
+            tensors = nesting.flatten(form["arguments"], inputs, keywords)
+            return nesting.nest(form["result"], self._execute(tensors))
+        if keywords:
+            inputs = tuple(self._in_order(nesting.by_name(self._names, inputs, keywords)))
         if len(inputs) != len(self._names):
             raise InputError(
                 f"got {len(inputs)} inputs, and the model takes {signature(self.inputs)}"

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensmith.runtime.artifact import dtype_named
 
-CUDA = 2
+_CPU, CUDA = 1, 2
 ON_CUDA = (CUDA, 13)  # the second is managed memory
 
 _FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
@@ -109,6 +109,24 @@ class _Memory:
             "shape": shape,
             "data": (address, False),
         }
+
+
+def host_array(given: Any) -> np.ndarray[Any, Any] | None:
+    """A view of a tensor in the host's memory, also of a type that only ml_dtypes has."""
+    if given.__dlpack_device__()[0] != _CPU:
+        return None
+    tensor = tensor_in(capsule := given.__dlpack__())
+    if (dtype := layout_of(tensor).dtype) is None:
+        return None
+    tensor.kind = tensor.kind & ~0xFF | _CODES["uint8"]
+    return np.from_dlpack(_Exported(capsule)).view(dtype)
+
+
+class _Exported(NamedTuple):
+    capsule: object
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.capsule
 
 
 def export(owner: object, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> object:
