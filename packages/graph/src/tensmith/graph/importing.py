@@ -8,6 +8,11 @@ from tensmith import ir
 from tensmith.graph.builder import Builder
 from tensmith.graph.core import Value
 
+MOST_NODES = 2_000_000
+"""Once every function is expanded."""
+MOST_NESTING = 40
+"""Of function calls and subgraphs together."""
+
 Sizes = tuple[int | str, ...]
 """A shape in which a name stands for a symbol."""
 Shapes = Mapping[str, Sizes]

@@ -98,6 +98,8 @@ class LstmCell(Cell):
 
     is_coupled: bool = False
     """Whether it forgets as much as it takes in."""
+    limit: float | None = None
+    """The largest size that an element of its memory may have."""
     gates: ClassVar[int] = 4
 
     def step(self, b: Builder, w: Weights, x: Value, state: Sequence[Value]) -> list[Value]:
@@ -112,6 +114,9 @@ class LstmCell(Cell):
         kept = _complement(b, taken) if self.is_coupled else gate(2, memory)
         fresh = b.apply(topi.multiply, taken, squash(b, _gates(b, sums, hidden, 3)))
         memory = _add(b, b.apply(topi.multiply, kept, memory), fresh)
+        if self.limit is not None:
+            memory = b.apply(topi.maximum, memory, b.constant(-self.limit, x.dtype))
+            memory = b.apply(topi.minimum, memory, b.constant(self.limit, x.dtype))
         h = b.apply(topi.multiply, gate(1, memory), emit(b, memory))
         return [b.apply(topi.matmul, h, w.projection) if w.projection else h, memory]
 

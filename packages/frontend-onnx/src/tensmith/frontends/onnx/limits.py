@@ -6,11 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import onnx
 from tensmith import ir
-
-MOST_NODES = 2_000_000
-"""Once every function is expanded."""
-MOST_NESTING = 40
-"""Of function calls and subgraphs together."""
+from tensmith.graph.importing import MOST_NESTING, MOST_NODES
 
 Key = tuple[str, str, str]
 
