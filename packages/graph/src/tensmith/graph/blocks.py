@@ -93,15 +93,26 @@ def _without_row_axis(x: Value) -> Value:
     return x.inputs[0] if is_raised and x.inputs[0].shape == (x.shape[0], *x.shape[2:]) else x
 
 
+def _before_channelwise(y: Value) -> tuple[Value, list[Value]]:
+    """A value without the bias and activation that made it, and those in order."""
+    steps: list[Value] = []
+    while y.op and topi.is_elementwise(y.op) and y.inputs[0].shape == y.shape:
+        if any(x.data is None or x.ndim > 1 for x in y.inputs[1:]):
+            break
+        steps.insert(0, y)
+        y = y.inputs[0]
+    return y, steps
+
+
 def _dilated_convolution(
     c: Context, y: Value, block: tuple[int, ...], cropped: list[tuple[ir.Dim, ir.Dim]]
 ) -> Value | None:
     """TensorFlow spells one as a plain convolution between the two moves, which are two copies."""
-    layer = y.inputs[0] if y.op is topi.reshape else y
+    layer, steps = _before_channelwise(y.inputs[0] if y.op is topi.reshape else y)
     if layer.op is not topi.convolution or y.ndim != len(block) + 2:
         return None
     (batched, weights), window = layer.inputs, layer.attributes["window"]
-    if layer is not y:
+    if y.op is topi.reshape:
         batched = _without_row_axis(batched)
         if layer.shape != (y.shape[0], 1, *y.shape[1:]) or batched.ndim != y.ndim:
             return None
@@ -114,4 +125,8 @@ def _dilated_convolution(
     padding = tuple((ir.as_dim(p[0] + q[0]), ir.as_dim(p[1] + q[1])) for p, q in sides)
     size, ones = window.size[-len(block) :], (1,) * len(block)
     window = dataclasses.replace(window, size=size, strides=ones, dilations=block, padding=padding)
-    return c(topi.convolution, x, weights, **{**layer.attributes, "window": window})
+    y = c(topi.convolution, x, weights, **{**layer.attributes, "window": window})
+    for step in steps:
+        assert step.op is not None
+        y = c(step.op, y, *step.inputs[1:], **step.attributes)
+    return y
