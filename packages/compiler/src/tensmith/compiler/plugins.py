@@ -21,9 +21,9 @@ _FRONTEND_EXTRAS = {
         *(".keras", ".pb", "saved_model.pb", "keras.Layer", "tensorflow.GraphDef"),
         *("tensorflow.Callable", "tensorflow.Trackable"),
     ),
-    "tflite": (".tflite",),
+    "tflite": (".tflite", "TFL3"),
 }
-"""What marks a source of each: a suffix, a file in its folder, or a base class and its library."""
+"""What marks a source of each: a suffix, a file in its folder, a base class, or its bytes' tag."""
 
 
 class Frontend(Protocol):
@@ -118,6 +118,8 @@ def frontend_for(source: object, name: str) -> Frontend:
 
 
 def _marks(source: object) -> set[str]:
+    if isinstance(source, bytes):
+        return {source[4:8].decode(errors="replace")}
     if not isinstance(source, Path):
         return {f"{x.__module__.partition('.')[0]}.{x.__name__}" for x in type(source).__mro__}
     if source.is_dir():
