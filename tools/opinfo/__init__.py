@@ -1,0 +1,1 @@
+"""Runs PyTorch's own samples of its operators (OpInfo) through Tensmith, and compares."""
