@@ -45,6 +45,26 @@ def test_float16_weights_are_folded(g, agree):
     assert "cast" not in compiler.inspect(bytes(g), "imported")
 
 
+@pytest.mark.parametrize("block", [1, 2])
+def test_sparse_weights_are_made_dense(g, agree, block):
+    def level(**fields):
+        return schema.DimensionMetadataT(**fields)
+
+    kinds = schema.SparseIndexVector
+    columns = level(
+        format=schema.DimensionType.SPARSE_CSR,
+        arraySegmentsType=kinds.Int32Vector,
+        arraySegments=schema.Int32VectorT([0, 2, 2, 3]),
+        arrayIndicesType=kinds.Uint8Vector,
+        arrayIndices=schema.Uint8VectorT([0, 3, 1]),
+    )
+    levels = [level(denseSize=3), columns, level(denseSize=block)]
+    sparsity = schema.SparsityParametersT([0, 1, 2], [1], levels)
+    pruned = g.constant(np.arange(1, 3 * block + 1, dtype=np.float32), sparsity=sparsity)
+    g.table.tensors[pruned].shape = [3, 4 * block]
+    agree(g.returns(g("MUL", g("DENSIFY", pruned), g.input())), [np.array(2, np.float32)])
+
+
 def test_weights_may_lie_behind_the_flatbuffer(g):
     dense(g).model.buffers[1] = schema.BufferT(offset=4097, size=W.nbytes)
     assert compiler.compile(bytes(g).ljust(4097) + W.tobytes())(X).tolist() == [[4, 10]]

@@ -8,7 +8,7 @@ from tensmith import ir, topi
 from tensmith.graph import shaping
 from tensmith.graph.context import Context, Integers
 from tensmith.graph.core import LARGEST_SIZE, Value
-from tensmith.graph.sizes import settle
+from tensmith.graph.sizes import exact_size, settle
 from tensmith.ir import Dim
 from tensmith.topi import gather, scatter
 
@@ -113,6 +113,10 @@ def batched_gather(c: Context, x: Value, indices: Value, axis: int, batch_dims: 
     batch_axes = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
     if indices.dtype.kind == "uint":
         indices = c.cast(indices, ir.INT64)
+    if batch_axes == 0 and not indices.ndim and indices.op is topi.literal:
+        at = exact_size(c.builder, *indices.attributes["elements"])
+        if at is not None and at.lo >= 0:  # such as a loop's counter, which the host can check
+            return shaping.squeeze(c, c.slice(x, axis, at, 1), [axis])
     if batch_axes == 0:
         return c(topi.take, x, indices, axis=axis)
     return c(gather.take_in_batches, x, indices, axis=axis, batch_axes=batch_axes)

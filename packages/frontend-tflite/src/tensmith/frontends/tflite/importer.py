@@ -42,8 +42,8 @@ def translate(model: Model, shapes: Shapes, name: str | None) -> Graph:
 
 
 def _plain_type(x: Tensor) -> ir.DType:
-    if x.encoding:
-        raise ir.UnsupportedError(x.encoding)
+    if x.obstacle:
+        raise ir.UnsupportedError(x.obstacle)
     return element_type(x.type)
 
 

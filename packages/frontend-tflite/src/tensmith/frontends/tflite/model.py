@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensmith import ir
-
-COMPLEX, RESOURCE = "complex64", "resource"
-"""The types of tensors that have no counterpart in the graph IR, and are translated away."""
+from tensmith.frontends.tflite.sparse import Sparsity
 
 _TYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
@@ -33,22 +31,26 @@ class Tensor:
     """With -1 for a dynamic size."""
     contents: ir.Array | None
     """The bytes of a constant."""
+    sparsity: Sparsity | None
     is_state: bool
     """Whether the operator that reads it also updates it."""
-    encoding: str | None
-    """What it is, if its elements are not the plain numbers that it stands for."""
+    obstacle: str | None
+    """What it is, if that keeps it from being read as plain numbers."""
 
     def array(self) -> ir.Array:
         assert self.contents is not None
         dtype = element_type(self.type)
-        size = ir.product(self.shape) * dtype.bytes
-        if min(self.shape, default=0) < 0 or self.contents.size != size:
+        try:
+            flat = self.contents != 0 if dtype is ir.BOOL else self.contents.view(dtype.numpy)
+            if self.sparsity:
+                return self.sparsity.densified(flat, self.shape)
+            if min(self.shape, default=0) < 0:
+                raise ValueError("its shape is dynamic")
+            return np.require(flat, requirements="A").reshape(self.shape)
+        except (ValueError, IndexError, MemoryError) as error:
             raise ir.CompileError(
-                f"the constant {self.name!r} has {self.contents.size} bytes, which do not fit its "
-                f"shape {list(self.shape)}; the model may be damaged"
-            )
-        flat = self.contents != 0 if dtype is ir.BOOL else self.contents.view(dtype.numpy)
-        return np.require(flat, requirements="A").reshape(self.shape)
+                f"the constant {self.name!r} cannot be read ({error}); the model may be damaged"
+            ) from None
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ from ai_edge_litert import schema_py_generated as schema
 from tensmith import ir
 from tensmith.frontends.tflite import IDENTIFIER
 from tensmith.frontends.tflite.model import Model, Operation, Signature, Subgraph, Tensor
+from tensmith.frontends.tflite.sparse import Compressed, Sparsity
 
 _T = TypeVar("_T")
 _Contents = bytes | mmap.mmap
@@ -119,16 +120,29 @@ def _tensor(tensor: Any, buffers: Sequence[ir.Array | None]) -> Tensor:
     shape = _numbers(tensor.shape)
     if contents is None:
         shape = _numbers(tensor.shapeSignature) or shape
-    if contents is None and 0 in shape:  # an empty constant needs no buffer
-        contents = np.zeros(0, np.uint8) if min(shape) == 0 else None
-    encoding = None
+    if contents is None and min(shape, default=1) == 0:  # an empty constant needs no buffer
+        contents = np.zeros(0, np.uint8)
+    obstacle = None
     if "float" not in kind and scales and (_numbers(scales.scale) or scales.detailsType):
-        encoding = f"a quantised tensor of {kind}; convert the model to float32 or float16"
-    elif tensor.sparsity:
-        encoding = "a sparse tensor"
+        obstacle = f"a quantised tensor of {kind}; convert the model to float32 or float16"
     elif tensor.externalBuffer:
-        encoding = "a tensor that is kept in another file"
-    return Tensor(_text(tensor.name), kind, shape, contents, tensor.isVariable, encoding)
+        obstacle = "a tensor that is kept in another file"
+    sparsity = tensor.sparsity and _sparsity(tensor.sparsity)
+    return Tensor(_text(tensor.name), kind, shape, contents, sparsity, tensor.isVariable, obstacle)
+
+
+def _sparsity(table: Any) -> Sparsity:
+    def level(x: Any) -> int | Compressed:
+        if x.format == schema.DimensionType.DENSE:
+            return int(x.denseSize)
+        if not (x.arraySegments and x.arrayIndices):
+            raise ValueError("a sparse tensor has no indices")
+        return Compressed(
+            *(np.array(v.values, np.int64) for v in (x.arraySegments, x.arrayIndices))
+        )
+
+    levels = tuple(map(level, table.dimMetadata or ()))
+    return Sparsity(_numbers(table.traversalOrder), _numbers(table.blockMap), levels)
 
 
 def _operation(

@@ -13,7 +13,7 @@ from tensmith.graph.importing import MOST_NESTING, MOST_NODES, Missing
 
 def lacks(operation: Operation) -> Iterator[str]:
     """All that keeps an operation from being translated, whatever its inputs turn out to be."""
-    yield from (x.encoding for x in (*operation.inputs, *operation.outputs) if x and x.encoding)
+    yield from (x.obstacle for x in (*operation.inputs, *operation.outputs) if x and x.obstacle)
     operator, _, custom = operation.operator.partition(" ")
     if custom.startswith("Flex"):
         yield f"the Flex operator {custom.removeprefix('Flex')}; compile the original model"

@@ -148,8 +148,9 @@ def bucketize(c: Context, x: Value, *, boundaries: tuple[float, ...]) -> Value:
     return arrays.bucketize(c, x, boundaries)
 
 
-@converts("CAST", exact=True)
+@converts("CAST", "DENSIFY", exact=True)
 def cast(c: Context, x: Value) -> Value:
+    """A sparse constant is made dense as it is read."""
     return c.cast(x, c.dtype())
 
 
