@@ -14,8 +14,9 @@ from tensmith.graph.containers import Operand
 from tensmith.graph.control import Iteration, loop
 from tensmith.graph.core import Value
 from tensmith.graph.folding import elements
+from tensmith.graph.regions import Region
 from tensmith.graph.sizes import exact_size, truth
-from tensmith.ir import Expr
+from tensmith.ir import Dim, Expr, ops
 
 
 class _NotCountersError(Exception):
@@ -27,37 +28,59 @@ def while_loop(
     state: Sequence[Operand],
     holds: Callable[[Builder, Sequence[Operand]], Value],
     step: Callable[[Builder, Sequence[Operand]], Sequence[Operand]],
+    stacked: int = 0,
 ) -> Sequence[Operand]:
-    """The state, once `step` has been applied to it for as long as the condition `holds`."""
+    """The state, once `step` has been applied to it for as long as the condition `holds`.
+
+    `step` gives `stacked` more tensors. Their stacks follow the state, unless it can never run.
+    """
     start = truth(b, holds(b, state))
     if ir.prove(start) is False:
         return state
     counters = {at: first for at, x in enumerate(state) if (first := _count(b, x)) is not None}
     iterations: list[ir.Symbol] = []
+    trips: Dim | None = None
 
     def carried(whole: Sequence[Operand]) -> list[Operand]:
         return [x for at, x in enumerate(whole) if at not in counters]
 
-    def completed(b: Builder, others: Sequence[Operand]) -> list[Operand]:
+    def completed(b: Builder, others: Sequence[Operand], done: Dim) -> list[Operand]:
         whole = list(others)
         for at, first in counters.items():
-            whole.insert(at, b.literal([first + iterations[-1]], (), state[at].dtype))
+            whole.insert(at, b.literal([first + done], (), state[at].dtype))
         return whole
 
     def iterate(b: Builder, iteration: ir.Symbol, now: Sequence[Operand]) -> Iteration:
         iterations.append(iteration)
-        after = step(b, completed(b, now))
-        if len(after) != len(state):
+        after = step(b, completed(b, now, iteration))
+        if len(after) != len(state) + stacked:
             raise ir.TypeCheckError(f"its body makes {len(after)} values of {len(state)}")
         if others := [
             at for at, n in counters.items() if _count(b, after[at]) is not n + iteration + 1
         ]:
             raise _NotCountersError(*others)
-        return Iteration(carried(after), (), truth(b, holds(b, after)))
+        after, emitted = after[: len(state)], after[len(state) :]
+        again = truth(b, holds(b, after)) if trips is None else ir.TRUE
+        return Iteration(carried(after), [x for x in emitted if isinstance(x, Value)], again)
+
+    def count_trips() -> Dim | None:
+        """How often it runs, if the condition only compares counters with sizes."""
+        probe = Region(b, iteration := ir.Symbol("iteration"))
+        unknown = [_unknown(probe, x) for x in carried(state) if isinstance(x, Value)]
+        items = elements(holds(probe, completed(probe, unknown, iteration)))
+        limit = _limit(probe, items[0], iteration) if items and len(items) == 1 else None
+        if limit is None or probe.statements or not probe.is_known_outside(limit):
+            return None
+        return ir.as_dim(ir.maximum(limit, 0))
 
     while True:
         try:
-            return completed(b, loop(b, carried(state), iterate, None, start)[0])
+            are_tensors = all(isinstance(x, Value) for x in state)
+            trips = count_trips() if counters and are_tensors else None
+            last, stacks = loop(
+                b, carried(state), iterate, trips, start if trips is None else ir.TRUE
+            )
+            return [*completed(b, last, iterations[-1] if trips is None else trips), *stacks]
         except _NotCountersError as found:
             counters = {at: first for at, first in counters.items() if at not in found.args}
         except ir.TypeCheckError:
@@ -70,3 +93,24 @@ def _count(b: Builder, x: Operand) -> Expr | None:
     if not isinstance(x, Value) or x.ndim or x.dtype not in (ir.INT32, ir.INT64):
         return None
     return exact_size(b, items[0]) if (items := elements(x)) else None
+
+
+def _unknown(region: Region, x: Value) -> Value:
+    """What `x` may have become in a later iteration, in which its sizes may differ too."""
+    sizes = [ir.Symbol("size") for _ in x.shape]
+    region.symbols.update(sizes)
+    return region.parameter(ir.TensorType(tuple(sizes), x.dtype), x.span)
+
+
+def _limit(b: Builder, condition: Expr, iteration: ir.Symbol) -> Expr | None:
+    """The `n` for which a condition says `iteration < n`."""
+    if ir.is_op(condition, ops.AND):
+        left, right = (_limit(b, x, iteration) for x in condition.args)
+        return None if left is None or right is None else ir.minimum(left, right)
+    if not ir.is_op(condition, ops.LT) and not ir.is_op(condition, ops.LE):
+        return None
+    low, high = (exact_size(b, x) for x in condition.args)
+    if low is None or high is None:
+        return None
+    limit = high - low + iteration + int(ir.is_op(condition, ops.LE))
+    return None if iteration in limit.free else limit

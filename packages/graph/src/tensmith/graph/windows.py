@@ -46,11 +46,35 @@ def window_over(
     return same_padded(window, shape[1:-1]) if same else window
 
 
+def absorbing_zeros(x: Value, window: Window) -> tuple[Value, Window]:
+    """If `x` is a tensor with zeros around its pixels, that tensor, and a window that adds them."""
+    if x.op is not topi.pad or x.attributes.get("mode", "constant") != "constant":
+        return x, window
+    batch, *widths, channels = x.attributes["widths"]
+    only_adds = all(isinstance(n, int) and n >= 0 for width in widths for n in width)
+    if x.attributes.get("value", 0) != 0 or {batch, channels} != {(0, 0)} or not only_adds:
+        return x, window
+    sides = zip(widths, window.padding, strict=True)
+    padding = tuple((ir.as_dim(p[0] + q[0]), ir.as_dim(p[1] + q[1])) for p, q in sides)
+    return x.inputs[0], dataclasses.replace(window, padding=padding)
+
+
+def max_pool(c: Context, x: Value, window: Window) -> Value:
+    """Zeros around a ReLU's result change no window that also holds a pixel, so they are left out."""
+    source, wider = absorbing_zeros(x, window)
+    axes = zip(wider.padding, window.size, window.dilations, strict=True)
+    reaches = ir.all_of((ir.maximum(*pads) < size) & (gap == 1) for pads, size, gap in axes)
+    if source.op is topi.relu and ir.prove(reaches):
+        x, window = source, wider
+    return c(topi.max_pool, x, window=window)
+
+
 def convolution(c: Context, x: Value, weights: Value, window: Window) -> Value:
     """With `weights[outputs, inputs per group, *size]`, whose shape gives the count of groups."""
     depth, channels = weights.shape[1], x.shape[-1]
     c.require(depth != 0, f"weights of {weights.type} read no channels")
     groups = ir.as_dim(channels // depth)
+    x, window = absorbing_zeros(x, window)
     return c(
         topi.convolution, x, weights, window=window, groups=groups if isinstance(groups, int) else 1
     )

@@ -45,6 +45,18 @@ def convolution(
     return te.compute(shape, element, "convolution", guards)
 
 
+def patches(x: Tensor, *, window: Window, fill: float = 0) -> Tensor:
+    """What each window sees: `[batch, *windows, *window.size, channels]`."""
+    (counts, guards), padded = window.output_shape(x), window.padded(x, fill)
+    rank = len(counts)
+    return te.compute(
+        (x.shape[0], *counts, *window.size, x.shape[-1]),
+        lambda n, *at: padded[(n, *window.positions(at[:rank], at[rank:-1]), at[-1])],
+        "patches",
+        guards,
+    )
+
+
 def filter_rows(x: Tensor, taps: Tensor, *, dilation: int = 1) -> Tensor:
     """Slides `taps[channels, 1, count]` along `x[batch, channels, length]`, without padding."""
     message = f"{taps.type} are no taps for the rows of {x.type}"
