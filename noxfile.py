@@ -10,11 +10,11 @@ nox.options.reuse_venv = "yes"
 
 PACKAGES = sorted(project.parent for project in Path("packages").glob("*/pyproject.toml"))
 EXTRAS = nox.project.load_toml("pyproject.toml")["project"]["optional-dependencies"]
-FRONTENDS = {name: Path(f"packages/frontend-{name}") for name in ("tensorflow", "tflite", "torch")}
+FRONTENDS = {name: f"packages/frontend-{name}" for name in ("tensorflow", "tflite", "torch")}
 """The packages that bring a framework with them, and so are tested in sessions of their own."""
 
 
-def install_packages(session: nox.Session, packages: Iterable[Path], *others: str) -> None:
+def install_packages(session: nox.Session, packages: Iterable[str], *others: str) -> None:
     """In editable mode. Isolated builds and byte-compiling would take most of the time."""
     session.install("--no-compile", "editables", "hatchling>=1.27")
     editable = (f"--editable={package}" for package in packages)
@@ -25,7 +25,7 @@ def install_workspace(session: nox.Session, *extras: str) -> None:
     """Installs every package but the `FRONTENDS`, with the workspace's `extras`."""
     install_packages(
         session,
-        [package for package in PACKAGES if package not in FRONTENDS.values()],
+        [path for package in PACKAGES if (path := package.as_posix()) not in FRONTENDS.values()],
         *(requirement for extra in extras for requirement in EXTRAS[extra]),
     )
 
@@ -51,7 +51,7 @@ def tests(session: nox.Session) -> None:
 def install_frontends(session: nox.Session, names: Iterable[str], *others: str) -> None:
     """With no more of the workspace than compiles for a CPU."""
     base = "codegen-llvm compiler graph ir-core runtime targets-cpu te tir topi"
-    packages = [*(Path("packages", name) for name in base.split()), *(FRONTENDS[x] for x in names)]
+    packages = [*(f"packages/{name}" for name in base.split()), *(FRONTENDS[x] for x in names)]
     install_packages(session, packages, "hypothesis>=6.100", "pytest>=9.0", *others)
 
 
@@ -66,7 +66,7 @@ def torch(session: nox.Session) -> None:
 def tensorflow(session: nox.Session) -> None:
     """Test the TensorFlow frontend against TensorFlow, and the TFLite one on converted models."""
     install_frontends(session, ["tensorflow", "tflite"])
-    converted = FRONTENDS["tflite"] / "tests/test_converted.py"
+    converted = f"{FRONTENDS['tflite']}/tests/test_converted.py"
     session.run("pytest", *(session.posargs or [FRONTENDS["tensorflow"], converted]))
 
 
@@ -90,5 +90,6 @@ def build(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Race Tensmith against its peers. `nox -s bench -- --help` lists the contests."""
     install_workspace(session, "bench")
+    install_packages(session, [FRONTENDS["torch"]], "--no-deps")
     arguments = session.posargs or ["race"]
     session.run("python", "-m", "benchmark", *arguments, env={"PYTHONPATH": "tools"})

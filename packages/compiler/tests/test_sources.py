@@ -1,9 +1,11 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
 
-from tensmith import compiler, ir
+from tensmith import compiler, graph, ir, topi
+from tensmith.compiler import plugins
 from tensmith.compiler.program import unique_names
 
 
@@ -31,6 +33,65 @@ def test_a_hub_address_must_name_a_file(address):
 def test_a_tilde_is_home_only_where_there_is_one():
     assert compiler.resolve("~/m.onnx") == Path.home() / "m.onnx"
     assert compiler.resolve("~draft.onnx") == Path("~draft.onnx")
+
+
+@pytest.fixture
+def frontends(monkeypatch):
+    """The installed frontends, by name. At first there are none."""
+    entries, installed = {}, plugins._installed
+    monkeypatch.setattr(
+        plugins, "_installed", lambda x: entries if x == "frontends" else installed(x)
+    )
+    return entries
+
+
+def derived_from(module, name):
+    return type("Mine", (type(name, (), {"__module__": module}),), {})()
+
+
+@pytest.mark.parametrize(
+    ("source", "extra"),
+    [
+        ("m.PT2", "torch"),
+        ("m.keras", "tensorflow"),
+        ("saved_model.pb", "tensorflow"),
+        (".", "tensorflow"),
+        ("m.tflite", "tflite"),
+        (b"\x1c\0\0\0TFL3", "tflite"),
+        (derived_from("torch.nn.modules.module", "Module"), "torch"),
+        (derived_from("keras.src.layers.layer", "Layer"), "tensorflow"),
+    ],
+)
+def test_a_missing_frontend_is_named(frontends, tmp_path, monkeypatch, source, extra):
+    monkeypatch.chdir(tmp_path)
+    for name in ("m.PT2", "m.keras", "saved_model.pb", "m.tflite"):
+        Path(name).touch()
+    with pytest.raises(ir.UnsupportedError, match=rf"pip install 'tensmith\[{extra}\]'"):
+        compiler.compile(source)
+
+
+class Tracer:
+    """Makes a graph of an operator, whose inputs are shaped like the examples."""
+
+    def accepts(self, source):
+        return callable(source)
+
+    def options(self, source):
+        return ["example_inputs"]
+
+    def load(self, source, shapes, example_inputs):
+        b = graph.Builder()
+        return b.finish({"y": b.apply(source, *(b.input("x", [len(x)]) for x in example_inputs))})
+
+
+def test_a_frontend_gets_the_options_that_it_takes(frontends):
+    frontends["tracer"] = SimpleNamespace(load=Tracer)
+    assert compiler.compile(topi.relu, example_inputs=([0, 0],))([-1, 2]).tolist() == [0, 2]
+    assert "float32[3]" in compiler.inspect(topi.relu, "imported", example_inputs=([0] * 3,))
+    with pytest.raises(ir.CompileError, match="must be a tuple"):
+        compiler.build(topi.relu, example_inputs=[0, 0])
+    with pytest.raises(ir.CompileError, match="has no signatures"):
+        compiler.build(topi.relu, signature="serve")
 
 
 def test_only_repeated_names_are_changed():

@@ -218,7 +218,7 @@ GROUPS = {
             case("STRIDED_SLICE", CUBE, *bounds, table="StridedSlice", **options)
             for bounds, options in [
                 (([2, -1, 1], [0, 0, 99], [-1, -2, 3]), {"endMask": 2}),
-                (([-1, 3, 0], [0, 4, 5], [1, 1, 2]), {"shrinkAxisMask": 1, "beginMask": 2}),
+                (([-1, 3, 0], [0, 4, 5], [1, 1, 2]), {"shrinkAxisMask": 3, "beginMask": 6}),
                 (([0, 0, 1], [0, 0, 3], [1, 1, 1]), {"ellipsisMask": 1, "newAxisMask": 2}),
                 (([1, 1, 1], [2, 2, 3], [1, 1, 1]), {"offset": True}),
             ]

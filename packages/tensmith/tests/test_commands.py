@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 from tensmith import compiler, runtime
+from tensmith.cli import models
 
 Y = [[14, 0], [5, 8]]
 
@@ -46,6 +47,16 @@ def test_compile_pins_shapes(tensmith):
 @pytest.mark.parametrize("command", ["compile", "run", "bench", "profile", "inspect"])
 def test_the_precision_reaches_the_compiler(tensmith, command):
     assert "float32, bfloat16" in tensmith.error(command, "dense.onnx", "--precision", "int3")
+
+
+@pytest.mark.parametrize("command", ["compile", "run", "bench", "profile", "inspect"])
+def test_the_signature_reaches_the_compiler(tensmith, command):
+    assert "has no signatures" in tensmith.error(command, "dense.onnx", "--signature", "serve")
+
+
+def test_a_folder_keeps_its_whole_name(tensmith):
+    Path("net.v2").mkdir()
+    assert models.default_output("net.v2/") == Path("net.v2.tsm")
 
 
 def test_a_precision_is_chosen_when_compiling(tensmith):
@@ -174,6 +185,8 @@ def test_bench_takes_a_compiled_model(tensmith):
         ("run dense.tsm --input x=x.npy --shape x=2,3", "already compiled"),
         ("run dense.tsm --input x=x.npy --target x86-64-v3", "already compiled"),
         ("run dense.tsm --input x=x.npy --threads 0", "--threads"),
+        ("run dense.tsm --input x=x.npy --signature serve", "already compiled"),
+        ("bench m.tflite --against onnxruntime", "needs an ONNX model"),
         ("bench dense.tsm", "--shape x=1,3"),
         ("profile dense.tsm --shape x=99999999999999999999,3", "too large"),
         ("bench dense.tsm --against onnxruntime", "already compiled"),

@@ -16,12 +16,12 @@ Shapes = Mapping[str, tuple[int | str, ...]]
 
 _EXTRAS = ("cuda", "opencl")
 _FRONTEND_EXTRAS = {
-    "torch": (".pt2", "torch.Module", "torch.ExportedProgram"),
     "tensorflow": (
         *(".keras", ".pb", "saved_model.pb", "keras.Layer", "tensorflow.GraphDef"),
         *("tensorflow.Callable", "tensorflow.Trackable"),
     ),
     "tflite": (".tflite", "TFL3"),
+    "torch": (".pt2", "torch.Module", "torch.ExportedProgram"),
 }
 """What marks a source of each: a suffix, a file in its folder, a base class, or its bytes' tag."""
 

@@ -110,6 +110,7 @@ class Context:
         for axis in given:
             exists = (ir.as_expr(axis) >= -rank) & (axis < rank)
             self.require(exists, f"there is no axis {axis} in a tensor of rank {rank}")
+        self.require(len(given) <= rank, f"{len(given)} axes of {rank} name one axis twice")
         found = [ir.as_dim(axis % rank) for axis in given]
         for pair in itertools.combinations(found, 2):
             self.require(~ir.equal(*pair), f"the axes {ir.format_shape(given)} name one axis twice")

@@ -13,6 +13,7 @@ from tensmith.frontends.tflite.operators import CONVERTERS
 from tensmith.frontends.tflite.survey import lacks, survey
 from tensmith.graph import Builder, Graph, Value
 from tensmith.graph.importing import Inputs, Missing, Shapes
+from tensmith.graph.regions import Region
 
 
 def translate(model: Model, shapes: Shapes, name: str | None) -> Graph:
@@ -69,7 +70,7 @@ class _Scope:
 
     def operand(self, x: Tensor) -> Operand:
         if x.is_state:
-            if x in self.values or getattr(self.b, "depth", 0):
+            if x in self.values or (isinstance(self.b, Region) and self.b.depth > 0):
                 raise ir.UnsupportedError("a recurrent layer's state that is read again")
             self.values[x] = State()
         elif x not in self.values:
@@ -105,7 +106,7 @@ class _Scope:
         if any(lacks(operation)):
             raise _UntranslatedError
         converter, outputs = CONVERTERS[operation.operator], operation.outputs
-        inputs = [x and self.operand(x) for x in operation.inputs]
+        inputs = [self.operand(x) if x else None for x in operation.inputs]
         if not converter.exact:
             inputs = [graph.widened(self.b, x) if isinstance(x, Value) else x for x in inputs]
         callees = {

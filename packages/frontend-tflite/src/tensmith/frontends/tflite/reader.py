@@ -149,7 +149,8 @@ def _operation(
     operation: Any, operators: Sequence[str], tensors: Sequence[Tensor], subgraphs: int
 ) -> Operation:
     table = operation.builtinOptions or operation.builtinOptions2
-    options, callees = {}, {}
+    options: dict[str, Any] = {}
+    callees = {}
     for field, value in vars(table).items() if table else ():
         name = re.sub("(?=[A-Z])", "_", field).lower()
         if name.endswith("_subgraph_index"):

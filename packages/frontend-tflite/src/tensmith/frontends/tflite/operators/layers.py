@@ -47,7 +47,7 @@ def fully_connected(
     inputs, outputs = weights.shape[::-1]
     if not keep_num_dims and x.shape[-1:] != (inputs,):
         x = shaping.reshape(c, x, (-1, inputs))
-    # The converter flattens the result and then reshapes it back. Like this, the two cancel.
+    # The converter reshapes the flattened result back, which cancels if flattening comes last.
     y = c(topi.matmul, x, c(topi.transpose, weights, axes=(1, 0)))
     y = _finished(c, y, bias, fused_activation_function)
     return y if keep_num_dims else c.reshape(y, (ir.product(y.shape[:-1]), outputs))
@@ -111,8 +111,10 @@ def _pool(
     window = windows.window_over(x.shape, size, strides, same=_is_same(padding))
     if kind == "L2":
         y = layers.norm(c.builder, x, 2, topi.average_pool, window=window)
+    elif kind == "MAX":
+        y = windows.max_pool(c, x, window)
     else:
-        y = c(topi.max_pool if kind == "MAX" else topi.average_pool, x, window=window)
+        y = c(topi.average_pool, x, window=window)
     return activate(c, y, fused_activation_function)
 
 

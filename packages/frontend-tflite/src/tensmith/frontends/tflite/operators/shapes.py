@@ -163,11 +163,15 @@ def strided_slice(
     offset: bool = False,
 ) -> Value:
     """With `offset`, an end is counted from its start."""
+    end = c(topi.add, begin, end) if offset else end
+    if firsts := begin_mask & shrink_axis_mask:  # TensorFlow would ignore the mask on such an axis
+        kept = [~firsts >> at & 1 for at in range(len(c.sizes(begin, "a start")))]
+        begin = c(topi.multiply, begin, c.builder.constant(kept, begin.dtype))
     return slicing.masked_slice(
         c,
         x,
         begin,
-        c(topi.add, begin, end) if offset else end,
+        end,
         strides,
         begin_mask=begin_mask,
         end_mask=end_mask,
