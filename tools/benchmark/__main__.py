@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option, Typer
 
-from benchmark import contests, exports, zoo
+from benchmark import contests, direct, exports, zoo
 from benchmark.ceiling import against_the_ceiling
 from benchmark.chart import draw
 from benchmark.contests import Settings
@@ -118,6 +118,26 @@ def operators(
 ) -> None:
     """Time operators alone beside ONNX Runtime, by default all."""
     report = against_onnx_runtime(names or [""], Settings(threads, target), 2 if quick else 7)
+    _publish(report, json, markdown)
+
+
+@app.command()
+def torch(
+    names: Names = None,
+    threads: Threads = 2,
+    target: Target = "native",
+    rounds: Rounds = 7,
+    check: Annotated[bool, Option("--check", help="Only compare results with PyTorch's.")] = False,
+    backend: Annotated[bool, Option("--backend", help="Race Tensmith's backend too.")] = False,
+    json: Json = None,
+    markdown: Markdown = None,
+) -> None:
+    """Compile modules directly, and race them through ONNX, eager and under torch.compile."""
+    chosen, settings = zoo.select(names or ["modules"]), Settings(threads, target)
+    if check:
+        report = direct.against_eager(chosen, settings)
+    else:
+        report = direct.against_other_routes(chosen, settings, rounds, with_backend=backend)
     _publish(report, json, markdown)
 
 

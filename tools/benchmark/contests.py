@@ -46,7 +46,7 @@ def against_peers(
             }
             engines = peers
             if not peers_only:
-                ours, seconds = _build(source, cold.shapes_of(inputs), settings, Path(scratch))
+                ours, seconds = build(source, cold.shapes_of(inputs), settings, Path(scratch))
                 engines = {"tensmith": ours, **peers}
             results = race(engines, inputs, rounds)
 
@@ -89,19 +89,19 @@ def symbolic_against_static(settings: Settings, rounds: int) -> Report:
     source = zoo.onnx_file("minilm_s16")
     with attempt(report, "symbolic minilm"), tempfile.TemporaryDirectory() as scratch:
         shapes = dict.fromkeys(zoo.minilm(1, 1).inputs(), ("batch", "length"))
-        symbolic, _ = _build(source, shapes, settings, Path(scratch))
+        symbolic, _ = build(source, shapes, settings, Path(scratch))
         peer = OnnxRuntime(source, settings.threads)
         for batch, length in _MINILM_SIZES:
             name, inputs = f"{batch}x{length}", zoo.minilm(batch, length).inputs()
             with attempt(report, name), tempfile.TemporaryDirectory() as folder:
-                static, _ = _build(source, cold.shapes_of(inputs), settings, Path(folder))
+                static, _ = build(source, cold.shapes_of(inputs), settings, Path(folder))
                 engines = {"symbolic": symbolic, "static": static, "onnxruntime": peer}
                 results = race(engines, inputs, rounds)
                 row = table.rows[name] = {engine: 1e3 * r.latency for engine, r in results.items()}
                 row["symbolic / static"] = row["symbolic"] / row["static"]
-                for build in ("symbolic", "static"):
-                    outputs, reference = results[build].outputs, results["onnxruntime"].outputs
-                    row[f"{build} error"] = check(outputs, reference, settings)
+                for kind in ("symbolic", "static"):
+                    outputs, reference = results[kind].outputs, results["onnxruntime"].outputs
+                    row[f"{kind} error"] = check(outputs, reference, settings)
     return report
 
 
@@ -109,7 +109,7 @@ def new_report(settings: Settings) -> Report:
     return Report(machine() | asdict(settings))
 
 
-def _build(
+def build(
     source: Path, shapes: Mapping[str, Shape], settings: Settings, folder: Path
 ) -> tuple[Engine, float]:
     path = folder / "model.tsm"

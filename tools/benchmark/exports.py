@@ -115,11 +115,10 @@ def _write_detr(path: Path) -> None:
 def _write_lstm(path: Path) -> None:
     import torch
 
-    from benchmark.networks import FirstOutput
+    from benchmark.networks import FirstOutput, lstm
 
     torch.manual_seed(0)
-    layers = torch.nn.LSTM(128, 256, num_layers=2, bidirectional=True, batch_first=True)
-    module = FirstOutput(layers, ["input"]).eval()
+    module = FirstOutput(lstm(), ["input"]).eval()
     _trace(module, torch.randn(1, 5, 128), "input", {0: "batch", 1: "length"}, path)
 
 

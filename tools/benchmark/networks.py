@@ -84,3 +84,37 @@ def mlp() -> nn.Module:
     return nn.Sequential(
         nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 128)
     )
+
+
+class _Block3d(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+
+        def layer(inputs: int, size: int, stride: int) -> nn.Module:
+            convolution = nn.Conv3d(inputs, outputs, size, stride, size // 2, bias=False)
+            return nn.Sequential(convolution, nn.BatchNorm3d(outputs))
+
+        stride = outputs // inputs
+        self.body = nn.Sequential(layer(inputs, 3, stride), nn.ReLU(), layer(outputs, 3, 1))
+        self.shortcut = layer(inputs, 1, stride) if stride > 1 else nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.relu(self.body(x) + self.shortcut(x))
+
+
+def resnet3d() -> nn.Module:
+    """ResNet-18 for video, with three spatial axes."""
+    widths = (64, 64, 64, 128, 128, 256, 256, 512, 512)
+    return nn.Sequential(
+        nn.Conv3d(3, 64, (3, 7, 7), (1, 2, 2), (1, 3, 3), bias=False),
+        nn.BatchNorm3d(64),
+        nn.ReLU(),
+        *(_Block3d(*pair) for pair in pairwise(widths)),
+        nn.AdaptiveAvgPool3d(1),
+        nn.Flatten(),
+        nn.Linear(512, 400),
+    )
+
+
+def lstm() -> nn.Module:
+    return nn.LSTM(128, 256, num_layers=2, bidirectional=True, batch_first=True)

@@ -79,4 +79,4 @@ def _figure(value: float) -> str:
     """Three significant digits, or all those before the point."""
     if 0 < value < 1e-3:
         return f"{value:.1e}"
-    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
+    return f"{value:.0f}" if value >= 99.95 or isinstance(value, int) else f"{value:#.3g}"

@@ -64,9 +64,9 @@ def _seeded(construct: Callable[[], Any], *input_shape: int, damped: str = "") -
         torch.manual_seed(0)
         model = construct().eval()
         for name, layer in model.named_modules():
-            if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
+            if isinstance(layer, torch.nn.Conv2d | torch.nn.Conv3d | torch.nn.Linear):
                 torch.nn.init.kaiming_normal_(layer.weight)
-            elif isinstance(layer, torch.nn.BatchNorm2d):
+            elif isinstance(layer, torch.nn.BatchNorm2d | torch.nn.BatchNorm3d):
                 torch.nn.init.constant_(
                     layer.weight, 0.2 if damped and name.endswith(damped) else 1
                 )
@@ -202,9 +202,26 @@ UNSEEN: dict[str, Case] = {
     ),
 }
 
+# One of each kind that users hold as a module.
+MODULES: dict[str, Case] = {
+    **{name: NINE[name] for name in ("resnet50", "bert_s128", "vit", "gpt2_s64", "whisper_enc")},
+    "whisper_dec": Case(
+        _pretrained("WhisperModel", "openai/whisper-tiny", "decoder"),
+        lambda: _tokens(1, 32)() | _normal("encoder_hidden_states", 1, 1500, 384)(),
+    ),
+    "t5": Case(
+        _pretrained("T5ForConditionalGeneration", "google-t5/t5-small", **_PLAIN_ATTENTION),
+        lambda: _tokens(1, 45)() | {"decoder_input_ids": _tokens(1, 20)()["input_ids"]},
+    ),
+    "swin_tiny": UNSEEN["swin_tiny"],
+    "resnet3d": _network("resnet3d", 3, 8, 56, 56),
+    "lstm_s100": _network("lstm", 100, 128),
+}
+
 SUITES: dict[str, dict[str, Case]] = {
     "nine": NINE,
     "unseen": UNSEEN,
+    "modules": MODULES,
     "batch8": {
         "resnet50_b8": Case(_RESNET50, _normal("pixel_values", 8, 3, 224, 224)),
         "minilm_b8": minilm(8, 128),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import re
 import sys
 from collections import Counter
@@ -70,9 +71,12 @@ def main() -> int:
     parser.add_argument("--most", type=int, help="samples for each operator and type")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--verbose", action="store_true", help="also say why each is refused")
+    parser.add_argument("--record", type=Path, help="a file of counts, which this run updates")
     parser.add_argument("--publish", action="store_true", help=f"write docs/{_PAGE.name}")
     given = parser.parse_args()
-    if given.publish and (given.pattern != ".*" or given.dtype or given.most):
+    if given.publish and (
+        given.dtype or given.most or (given.pattern != ".*" and not given.record)
+    ):
         parser.error("--publish is for the default samples of all operators")
     torch.set_num_threads(1)
     counts: dict[tuple[str, str], Counter[str]] = {}
@@ -84,6 +88,10 @@ def main() -> int:
             counts.setdefault((sample.operator, dtype), Counter())[kind] += 1
             if kind == "wrong" or (given.verbose and reason):
                 print(kind, sample.label, " ".join(reason.split())[:300], flush=True)
+    if given.record:
+        earlier = json.loads(given.record.read_text()) if given.record.exists() else []
+        counts = {(name, dtype): Counter(n) for name, dtype, n in earlier} | counts
+        given.record.write_text(json.dumps([[*key, n] for key, n in counts.items()]))
     found = sum(counts.values(), Counter[str]())
     print(", ".join(f"{found[kind]} {kind}" for kind in _KINDS))
     if given.publish:

@@ -81,7 +81,8 @@ def _together(pack: Sequence[Sample]) -> list[Verdict]:
     importer = pieces.imported(nodes, inputs, program.weights(traced))
     causes = {node: str(node.target) for node in importer.failed}
     for node in nodes:
-        causes |= {node: causes[x] for x in node.all_input_nodes if x in causes}
+        if earlier := [causes[x] for x in node.all_input_nodes if x in causes]:
+            causes[node] = earlier[0]
     verdicts, kept = [], []
     for sample in pack:
         own = list(itertools.islice(outputs, len(sample.expected)))

@@ -8,15 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 import xxhash
-from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils import _pytree as pytree
 
+import torch
 from tensmith import compiler, ir, runtime
 from tensmith.frontends.torch import pieces, program, tensors, tracing
 from tensmith.frontends.torch.pieces import log
 from tensmith.graph import Builder, Context
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils import _pytree as pytree
 
 _OPTIONS = ("target", "threads", "precision")
 _MOST_REBUILDS = 1
@@ -88,6 +88,10 @@ def _fingerprint(weight: Any) -> bytes:
     return xxhash.xxh3_128_digest(np.ravel(array, order="K").view(np.uint8).data)
 
 
+class _LeftError(Exception):
+    """A graph cannot be compiled."""
+
+
 class _Build(NamedTuple):
     fingerprints: Mapping[int, bytes]
     """Of the arguments that were compiled in as constants, by their positions."""
@@ -126,16 +130,19 @@ class _Compiled:
                 return self._run(args)
             except runtime.InputError as error:  # PyTorch has its own error, or a result
                 log.info("a call goes to PyTorch, because %s", error)
-            except ir.CompileError as error:
-                log.info("a graph stays with PyTorch, because %s", error)
+            except _LeftError as error:
+                log.info("a graph stays with PyTorch, because %s", error.__cause__)
                 self._is_left = True
         return self._module.forward(*args)
 
     def _run(self, args: Sequence[Any]) -> Any:
         build, given = self._build, [args[at] for at in self._passed]
         if build is None or _changed(build, args):
-            with self._lock:
-                build = self._rebuilt(args)
+            try:
+                with self._lock:
+                    build = self._rebuilt(args)
+            except Exception as error:  # whatever the cause, PyTorch can still run the graph
+                raise _LeftError from error
         self._check_sizes(tuple(getattr(x, "shape", x) for x in given))
         values = dict(zip(self._inputs.values(), given, strict=True)) | self._constants
         with torch.no_grad():

@@ -20,6 +20,13 @@ Operand: TypeAlias = Value | Number
 Ints: TypeAlias = Sequence[int]
 Sizes: TypeAlias = Sequence[ir.Dim]
 
+
+@dataclass(frozen=True, slots=True)
+class Complex:
+    pairs: Value
+    """With one more axis, for the real and the imaginary part."""
+
+
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 CONVERTERS: dict[str, Callable[..., Any]] = {}
@@ -30,15 +37,18 @@ to the types that PyTorch gives them. One that is None cannot be read.
 """
 EXACT: set[Callable[..., Any]] = set()
 """The converters that get tensors of narrow types as they are, and not widened."""
+DRAWING: set[Callable[..., Any]] = set()
+"""Those that make random numbers, which are not PyTorch's."""
 
 
-def converts(*operators: str, exact: bool = False) -> Callable[[_F], _F]:
+def converts(*operators: str, exact: bool = False, draws: bool = False) -> Callable[[_F], _F]:
     """Registers a converter. A name that has no namespace before `::` is ATen's."""
 
     def register(function: _F) -> _F:
         for name in operators:
             CONVERTERS[name.replace("::", ".") if "::" in name else f"aten.{name}"] = function
         EXACT.update([function] * exact)
+        DRAWING.update([function] * draws)
         return function
 
     return register
@@ -52,14 +62,19 @@ def name_of(target: Any) -> str:
     return f"python.{getattr(target, '__name__', target)}"
 
 
-def converter_for(target: Any) -> Callable[..., Any] | None:
-    name = name_of(target)
+def converter_for(target: Any, *, on_complex: bool = False) -> Callable[..., Any] | None:
+    name = "complex." * on_complex + name_of(target)
     return CONVERTERS.get(name) or CONVERTERS.get(name.rpartition(".")[0])
 
 
 def example(argument: Any) -> Any:
     """What PyTorch traced with: a tensor without elements, or a number."""
     return argument.meta.get("val") if isinstance(argument, torch.fx.Node) else argument
+
+
+def touches_complex(node: Any) -> bool:
+    traced = torch.utils._pytree.tree_leaves([*map(example, [node, *node.all_input_nodes])])
+    return any(isinstance(x, torch.Tensor) and x.is_complex() for x in traced)
 
 
 def lower_bound(size: Any) -> float:
@@ -77,7 +92,7 @@ class Context(graph.Context):
     def result_type(self) -> ir.DType:
         """That of the node's first result. PyTorch has done its promotion to find it."""
         result = example(self.node)
-        return element_type((result[0] if isinstance(result, Sequence) else result).dtype)
+        return element_type((result[0] if isinstance(result, Sequence) else result).dtype.to_real())
 
     @property
     def dtype(self) -> ir.DType:

@@ -12,12 +12,15 @@ import torch
 from tensmith import graph, ir
 from tensmith.frontends.torch import operators, tensors  # noqa: F401 (registers the converters)
 from tensmith.frontends.torch.context import (
+    DRAWING,
     EXACT,
+    Complex,
     Context,
     converter_for,
     example,
     lower_bound,
     name_of,
+    touches_complex,
 )
 from tensmith.graph import Builder, Value
 from tensmith.graph.importing import Missing
@@ -38,14 +41,17 @@ class _UntranslatedError(Exception):
 class Importer:
     """Goes on past what it cannot translate, so that one message can list all that is missing."""
 
-    def __init__(self, b: Builder, missing: Missing | None = None) -> None:
-        self.b, self.missing = b, missing or Missing()
+    def __init__(self, b: Builder, missing: Missing | None = None, *, may_draw: bool) -> None:
+        self.b, self.missing, self.may_draw = b, missing or Missing(), may_draw
         self.values: dict[Any, Any] = {}
         """For each node: a tensor, a number, a list of those, or a function for a subgraph."""
         self.failed: set[Any] = set()
 
     def weight(self, node: Any, tensor: Any) -> None:
-        def constant() -> Value:
+        def constant() -> Value | Complex:
+            if tensor.is_complex():
+                parts = torch.view_as_real(tensor.resolve_conj())
+                return Complex(self.b.constant(tensors.to_array(parts)))
             array = tensors.to_array(tensor)
             key = (Importer, array.ctypes.data, array.shape, array.strides, array.dtype)
             return self.b.answers.get(key) or self.b.answers.setdefault(key, self.b.constant(array))
@@ -103,7 +109,7 @@ class Importer:
 
     def _subgraph(self, body: Any, b: Builder, operands: Sequence[Any]) -> list[Value]:
         """Adds the nodes of a branch or a loop's body, and gives its results as tensors."""
-        inner = Importer(b, self.missing)
+        inner = Importer(b, self.missing, may_draw=self.may_draw)
         for node, x in zip(body.find_nodes(op="placeholder"), operands, strict=True):
             if isinstance(x, Value):
                 inner.input(node, x)
@@ -118,10 +124,10 @@ class Importer:
     def _convert(self, node: Any) -> Any:
         if node.target is operator.getitem:
             return self._item(*node.args)
-        name, convert = name_of(node.target), converter_for(node.target)
-        if convert is None:
-            is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-            raise ir.UnsupportedError(f"the {'random ' * is_random}operator {name}")
+        name, on_complex = name_of(node.target), touches_complex(node)
+        convert = converter_for(node.target, on_complex=on_complex)
+        if convert is None or (convert in DRAWING and not self.may_draw):
+            raise ir.UnsupportedError(f"the operator {name}{' on complex numbers' * on_complex}")
 
         def operand(source: Any) -> Any:
             if (x := self.values[source]) is _UntranslatedError:
@@ -200,6 +206,8 @@ def _conformed(c: Context, result: Any, traced: Any) -> Any:
         return result
     if not isinstance(traced, torch.Tensor):
         return from_tensor(c, result, traced)
+    if traced.is_complex():
+        return Complex(c.cast(result, tensors.element_type(traced.dtype.to_real()).wide))
     pairs = zip(result.shape, traced.shape, strict=False)
     if result.ndim != traced.ndim or any(
         isinstance(m, int) and isinstance(n, int) and m != n for m, n in pairs

@@ -92,27 +92,26 @@ class Interface:
                 low = least if least is not None and least > _LEAST_TRACED_SIZE else None
                 _require(c, low is None or size >= low, f"{size} must be at least {low}")
                 _require(c, most is None or size <= most, f"{size} must be at most {most}")
+        names = {**symbols, "L": self._locals(inputs)}
         for text in self.conditions:
             if ".stride()" in text or ".storage_offset()" in text:
                 continue  # inputs are made dense
             try:
-                condition = evaluate(text, {**symbols, "L": self._locals(inputs)})
+                condition = evaluate(text, names)
             except UnknownNameError:
                 continue  # it is of a size that depends on data, and a node checks it
             _require(c, condition, f"{condition} must hold")
 
     def _symbols(self, c: Context, inputs: Sequence[Value | ir.Dim]) -> dict[str, ir.Expr]:
-        pairs: list[tuple[int | str, ir.Dim]] = []
-        for formulas, x in zip(self.sizes, inputs, strict=True):
-            pairs += (
-                zip(formulas, x.shape, strict=True) if isinstance(x, Value) else [(formulas, x)]
-            )  # type: ignore[list-item]
+        formulas = [n for x in self.sizes for n in ((x,) if isinstance(x, str) else x)]
+        sizes = [n for x in inputs for n in (x.shape if isinstance(x, Value) else (x,))]
+        pairs = zip(formulas, sizes, strict=True)
         symbols: dict[str, ir.Expr] = {}
         for formula, size in sorted(pairs, key=lambda pair: len(str(pair[0]))):
             try:
                 evaluate(str(formula), symbols)
             except UnknownNameError as unknown:  # a dimension is linear in one symbol
-                [name] = unknown.args
+                name = unknown.name
                 zero, one = (evaluate(str(formula), {**symbols, name: n}) for n in (0, 1))
                 symbols[name] = (size - zero) // (one - zero)
             expected = evaluate(str(formula), symbols)

@@ -9,10 +9,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
-
 from tensmith import compiler, ir
 from tensmith.frontends.torch import tensors
-from tensmith.frontends.torch.context import example
+from tensmith.frontends.torch.context import example, touches_complex
 from tensmith.frontends.torch.importer import Importer, dtype_of
 from tensmith.frontends.torch.program import formulas_of
 from tensmith.graph import Builder
@@ -22,7 +21,7 @@ log = logging.getLogger("tensmith.torch")
 
 def imported(nodes: Sequence[Any], inputs: Sequence[Any], constants: Mapping[Any, Any]) -> Importer:
     """An importer that has been through the nodes. `constants` has tensors for some operands."""
-    importer, symbols = Importer(Builder()), dict[str, ir.Dim]()
+    importer, symbols = Importer(Builder(), may_draw=False), dict[str, ir.Dim]()
     for node in sorted(inputs, key=lambda node: not isinstance(example(node), torch.Tensor)):
         formulas = formulas_of(traced := example(node))
         shape = [
@@ -110,6 +109,8 @@ def cut(graph: Any, constants: Mapping[Any, Any], options: Mapping[str, Any]) ->
         log.info("some nodes stay with PyTorch, because %s", error)
     if any("as_strided" in str(node.target) for node in trial.failed):
         raise ir.UnsupportedError("as_strided needs the memory that PyTorch would have")
+    # A complex tensor cannot cross over.
+    kept = trial.failed | {node for node in nodes if trial.failed and touches_complex(node)}
     # An item stays with the node that makes the list, which cannot cross over.
     places = {node: at for at, node in enumerate(nodes)}
     for node in nodes:
@@ -118,7 +119,7 @@ def cut(graph: Any, constants: Mapping[Any, Any], options: Mapping[str, Any]) ->
     pieces = []
     for is_kept, group in itertools.groupby(
         sorted(nodes, key=places.__getitem__),
-        lambda node: nodes[places[node]] in trial.failed,
+        lambda node: nodes[places[node]] in kept,
     ):
         pieces.append(piece := Piece(list(group), constants))
         if not is_kept and any(isinstance(example(x), torch.Tensor) for x in piece.outputs):

@@ -29,7 +29,7 @@ def translate(exported: Any, original: Interface | None, shapes: Shapes) -> Grap
     program = tracing.decomposed(exported)
     traced = interface_of(program, exported._guards_code)
     interface, b = original or traced, Builder()
-    importer, nodes = Importer(b), user_inputs(program)
+    importer, nodes = Importer(b, may_draw=True), user_inputs(program)
     names = interface.input_names
     if len(set(names)) < len(names):
         raise ir.CompileError(f"two of the inputs {names} have the same name; rename a key")
@@ -110,8 +110,9 @@ def interface_of(program: Any, conditions: Sequence[str]) -> Interface:
     signature, call = program.graph_signature, program.module_call_graph[0].signature
     traced = [example(node) for node in user_inputs(program)]
     sizes = [n for x in traced for n in getattr(x, "shape", [x]) if isinstance(n, torch.SymInt)]
+    environments = {n.node.shape_env for n in sizes[:1]}
     # Decomposing may assume more of the sizes than tracing did.
-    later = [str(guard.expr) for n in sizes[:1] for guard in n.node.shape_env.guards]
+    later = [str(env.replace(guard.expr)) for env in environments for guard in env.guards]
     return Interface(
         arguments_of(tree_of(call.in_spec, leaves(signature.input_specs)), call.forward_arg_names),
         tree_of(call.out_spec, leaves(signature.output_specs)),

@@ -49,7 +49,7 @@ def retrace(path: Path) -> tuple[Any, Interface]:
         _check(module)
         examples = [_example(meta) for _, meta in archive.user_inputs(module)]
         replayed = _Replayed(module, stored)
-    except (ir.CompileError, RecursionError):
+    except ir.CompileError:
         raise
     except OSError as error:
         raise ir.CompileError(f"cannot read {path}: {error.strerror or error}. {remedy}") from None

@@ -94,8 +94,12 @@ FUNCTIONS = {name: f for names, f in _SPELLINGS.items() for name in names.split(
 """By their names in Python's and PyTorch's libraries, in Python's syntax tree and in SymPy."""
 
 
-class UnknownNameError(Exception):
-    """A formula has a name, the argument, that stands for nothing yet."""
+class UnknownNameError(ir.CompileError):
+    """A formula has a name that stands for nothing yet."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"no dimension of an input gives the size {name}; pin the shapes")
+        self.name = name
 
 
 def evaluate(formula: str, names: Mapping[str, Any]) -> Expr:

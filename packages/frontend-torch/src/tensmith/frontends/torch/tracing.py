@@ -22,9 +22,9 @@ from tensmith.graph.importing import Inputs, Shapes
 from torch.utils import _pytree as pytree
 
 _ALSO_DECOMPOSED = """
-    addbmm addmv aminmax bucketize dist index_reduce log_sigmoid_forward logaddexp logaddexp2
+    addmv aminmax bucketize dist index_reduce log_sigmoid_forward logaddexp logaddexp2
     max_unpool2d max_unpool3d nll_loss_forward nll_loss2d_forward norm renorm std std_mean trace
-    tril_indices triu_indices vdot
+    ldexp tril_indices triu_indices vdot
 """
 """Those beyond Core ATen's table whose decompositions lead to operators that have converters."""
 
@@ -47,21 +47,15 @@ def _exporting(step: str) -> Iterator[None]:
         ) from error
 
 
-@functools.cache
-def _decompositions() -> dict[Any, Callable[..., Any]]:
-    """Those of ATen's own operators. More of other namespaces may be defined at any time."""
-    further = [getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED.split()]
-    table = {**torch._decomp.get_decompositions(further), **recurrence.REPLACEMENTS}
-    return {op: f for op, f in table.items() if not converter_for(op)}
-
-
 def decomposed(program: Any) -> Any:
     """The program without changes in place, and with what has no converter taken apart."""
-    table = {
-        op: f for op, f in torch.export.default_decompositions().items() if not converter_for(op)
-    }
+    further = [getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED.split()]
+    table = torch._decomp.get_decompositions(further)
+    table |= torch.export.default_decompositions().materialize() | recurrence.REPLACEMENTS
     with _exporting("decompose"):
-        return program.run_decompositions(table | _decompositions())
+        return program.run_decompositions(
+            {op: f for op, f in table.items() if not converter_for(op)}
+        )
 
 
 def export(
@@ -83,7 +77,9 @@ def export(
         _exporting("trace"),
         recurrence.KeepingWhole() if is_recurrent else contextlib.nullcontext(),
     ):
-        return torch.export.export(module, args, kwargs, dynamic_shapes=marks, strict=False)
+        program = torch.export.export(module, args, kwargs, dynamic_shapes=marks, strict=False)
+    program._guards_code = []  # a fresh trace has them in its symbols too, which always resolve
+    return program
 
 
 class Function(torch.nn.Module):  # type: ignore[misc]

@@ -24,6 +24,14 @@ def _sign(x: Expr) -> Expr:
     return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
 
 
+@topi.elementwise
+def hypot(a: Expr, b: Expr) -> Expr:
+    large, small = ir.maximum(abs(a), abs(b)), ir.minimum(abs(a), abs(b))
+    ratio = ir.select(large > 0, small / large, 0)  # the squares themselves might overflow
+    is_infinite = ir.equal(abs(a), math.inf) | ir.equal(abs(b), math.inf)
+    return ir.select(is_infinite, math.inf, large * te.sqrt(1 + ratio * ratio))
+
+
 _SAME_NAMES = """
     acos acosh asin asinh atan atan2 atanh cos cosh erf exp expm1 floor_divide fmod leaky_relu log
     log1p maximum minimum mish reciprocal relu sigmoid sin sinh sqrt tan tanh
@@ -47,8 +55,10 @@ _DIRECT: dict[str, Operator] = {
     "__lshift__": topi.left_shift,
     "__rshift__": topi.right_shift,
     "hardsigmoid": topi.hard_sigmoid,
+    "hypot": hypot,
     "mul": topi.multiply,
     "neg": topi.negative,
+    "_neg_view": topi.negative,
     "remainder": topi.mod,
 }
 _truncate = topi.elementwise(_toward_zero, "trunc")

@@ -7,8 +7,8 @@ from typing import Any
 from tensmith import ir, topi
 from tensmith.frontends.torch.context import Context, Operand, Sizes, converts
 from tensmith.frontends.torch.operators.arithmetic import to
-from tensmith.graph import Value, arithmetic, shaping
-from tensmith.topi import casting, matrices
+from tensmith.graph import Operator, Value, arithmetic, shaping
+from tensmith.topi import casting, matrices, random, sorting
 
 
 @converts("alias", "clone", "detach", "lift_fresh", "lift_fresh_copy", exact=True)
@@ -50,6 +50,22 @@ def full_like(c: Context, x: Value, value: Operand) -> Value:
 @converts("empty.memory_format", "empty_strided", "empty_permuted")
 def empty(c: Context, shape: Sizes, *layout: Any) -> Value:
     return c.full(shape, 0)
+
+
+@converts("rand.default", draws=True)
+def uniform(c: Context, shape: Sizes, op: Operator = random.uniform) -> Value:
+    return c(op, shape=ir.as_shape(shape), draw=c.builder.draw(), dtype=c.result_type)
+
+
+converts("randn.default", draws=True)(lambda c, shape: uniform(c, shape, random.normal))
+converts("rand_like.default", draws=True)(lambda c, x: uniform(c, x.shape))
+converts("randn_like.default", draws=True)(lambda c, x: uniform(c, x.shape, random.normal))
+
+
+@converts("randperm.default", draws=True)
+def permutation(c: Context, count: ir.Dim) -> Value:
+    keys = c(random.uniform, shape=(count,), draw=c.builder.draw(), dtype=ir.FLOAT64)
+    return c(sorting.argsort, keys)
 
 
 @converts("scalar_tensor")

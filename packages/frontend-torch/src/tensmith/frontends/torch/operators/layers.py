@@ -36,6 +36,18 @@ def add_product(
     return y if beta == 0 else c(topi.add, y, scaled(c, x, beta))
 
 
+@converts("addbmm")
+def add_products(
+    c: Context, x: Value, a: Value, b: Value, *, beta: Operand, alpha: Operand
+) -> Value:
+    (batch, rows, depth), columns = a.shape, b.shape[2]
+    a, b = (
+        c.reshape(c.move_axis(a, 0, 1), (rows, batch * depth)),
+        c.reshape(b, (batch * depth, columns)),
+    )
+    return add_product(c, x, a, b, beta=beta, alpha=alpha)
+
+
 @converts("einsum")
 def einstein_sum(c: Context, equation: str, operands: Sequence[Value], *, path: object) -> Value:
     return einsum(c.builder, equation, *map(c.tensor, operands))
@@ -133,8 +145,9 @@ def attention(
 ) -> Value:
     if dropout != 0:
         raise ir.UnsupportedError("attention with dropout; call .eval() on the module")
-    if scale is not None and (not isinstance(scale, int | float) or scale == 0):
-        queries, scale = scaled(c, queries, scale), 1.0
+    factor = scale if isinstance(scale, int | float) and scale else None
+    if scale is not None and factor is None:
+        queries, factor = scaled(c, queries, scale), 1.0
     operands = [queries, keys, values]
     kept = 3 if enable_gqa else 2
     outer, guards = topi.broadcast_shapes(*(x.shape[:-kept] for x in operands))
@@ -152,17 +165,21 @@ def attention(
     mask = in_four_axes(mask, 3) if mask and len(outer) > 2 else mask
     visible = mask if mask and mask.dtype is ir.BOOL else None
     biases = [c.cast(mask, q.dtype)] if mask and not visible else []
+    if is_causal and mask:
+        raise ir.UnsupportedError("attention that is causal and has a mask")
     if is_causal:
         rows, columns = c.positions(q.shape[2]), c.positions(k.shape[2])
-        past = c(topi.less_equal, columns, c.reshape(rows, (q.shape[2], 1)))
-        visible = c(topi.bitwise_and, visible, past) if visible else past
-    options = {
-        "scale": scale,
-        "biases": biases,
-        "visible": visible,
-        "may_be_blind": _may_blind(mask),
-    }
-    y = attend(c.builder, q, k, v, **options).output  # type: ignore[arg-type]
+        visible = c(topi.less_equal, columns, c.reshape(rows, (q.shape[2], 1)))
+    y = attend(
+        c.builder,
+        q,
+        k,
+        v,
+        scale=factor,
+        biases=biases,
+        visible=visible,
+        may_be_blind=_may_blind(mask),
+    ).output
     return c.reshape(y, (*outer, *y.shape[2:]))
 
 

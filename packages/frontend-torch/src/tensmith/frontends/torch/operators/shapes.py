@@ -38,7 +38,9 @@ def squeeze(c: Context, x: Value, axes: Ints | int) -> Value:
     return shaping.squeeze(c, x, dropped) if dropped else x
 
 
-converts("unsqueeze")(lambda c, x, axis: shaping.unsqueeze(c, x, [axis]))
+@converts("unsqueeze")
+def unsqueeze(c: Context, x: Value, axis: int) -> Value:
+    return shaping.unsqueeze(c, x, [axis])
 
 
 @converts("expand")
