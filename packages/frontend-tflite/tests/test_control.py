@@ -1,5 +1,7 @@
 """Branches, loops, variables and the fused recurrent layers, against LiteRT."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -88,6 +90,30 @@ def test_weights_that_a_loop_passes_on_stay_constants(g, agree):
     fused = compiler.inspect(bytes(g), "fused")
     assert "transpose" not in fused
     assert "measure" not in fused
+
+
+@pytest.mark.parametrize(("first", "is_in_order"), [(0, True), (1, False)])
+def test_a_recurrent_loop_as_the_converter_writes_it(g, agree, first, is_in_order):
+    def step(b, i, limit, rows, x):
+        def join(*parts, gives="float32"):
+            return b("CONCATENATION", *parts, gives=gives, options=("Concatenation", {}))
+
+        def corner(index, rest):
+            return join(b("RESHAPE", index, [1], gives="int32"), [rest] * 2, gives="int32")
+
+        row, following = b("GATHER", x, i, options=("Gather", {})), add(b, i, ONE, "int32")
+        row = b("FULLY_CONNECTED", row, floats(4, 3), None, options=("FullyConnected", {}))
+        head = b("SLICE", rows, [0] * 3, corner(i, -1))
+        tail = b("SLICE", rows, corner(following, 0), [-1] * 3)
+        return following, limit, join(head, b("RESHAPE", row, [1, 2, 4]), tail), x
+
+    state = [np.int32(first), g.input((), "int32"), g.input([5, 2, 4]), g.input([5, 2, 3])]
+    types = "int32 int32 float32 float32"
+    _, _, rows, _ = loop(g, state, types, lambda b, i, n, *_: b("LESS", i, n, gives="bool"), step)
+    feeds = ([np.array(n, np.int32), floats(5, 2, 4), floats(5, 2, 3)] for n in (0, 3, 5))
+    agree(g.returns(rows), *feeds)
+    [body] = re.findall(r"region.*return '0'", compiler.inspect(bytes(g), "fused"), re.DOTALL)
+    assert ("matmul" not in body) == ("concatenate" not in body) == is_in_order
 
 
 def with_variable(g, name, value):

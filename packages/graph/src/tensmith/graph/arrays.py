@@ -1,4 +1,4 @@
-"""Making and updating tensors as TensorFlow and TFLite both do."""
+"""Making, updating and reducing tensors as TensorFlow and TFLite both do."""
 
 from __future__ import annotations
 
@@ -6,15 +6,71 @@ import functools
 from collections.abc import Sequence
 
 from tensmith import ir, topi
-from tensmith.graph.context import Context
-from tensmith.graph.core import Value
+from tensmith.graph import shaping
+from tensmith.graph.context import Context, Integers
+from tensmith.graph.core import Operator, Value
 from tensmith.graph.sizes import settle
 from tensmith.ir import Dim
-from tensmith.topi import gather, scatter
+from tensmith.topi import gather, scatter, sorting
 
 
 def zeros(c: Context, shape: Sequence[Dim], dtype: ir.DType) -> Value:
     return c(topi.full, shape=ir.as_shape(shape), value=ir.const(0, dtype))
+
+
+def filled(c: Context, sizes: ir.Shape, value: Value) -> Value:
+    return c(topi.broadcast_to, c.reshape(value, ()), shape=sizes)
+
+
+def broadcast_to(c: Context, x: Value, sizes: Value) -> Value:
+    wanted = c.sizes(sizes, "a size", 0)
+    y = shaping.expand(c, x, wanted)
+    fits = y.ndim == len(wanted) and ir.all_of(map(ir.equal, y.shape, wanted))
+    c.require(fits, f"{x.type} must broadcast to {ir.format_shape(wanted)}")
+    return y
+
+
+def draw(c: Context, seed: int, seed2: int) -> ir.Shape:
+    """What to make random numbers from. Two zeros are no seed."""
+    return c.builder.draw((seed * 2**31 + seed2) % 2**63 if seed or seed2 else None)
+
+
+def reverse(c: Context, x: Value, axes: Value) -> Value:
+    return c.with_axes(axes, x.ndim, lambda c, at: functools.reduce(c.flip, at, x))
+
+
+def select_rows(c: Context, condition: Value, x: Value, y: Value) -> Value:
+    """A `where` whose condition lacks the last axes, and not the first."""
+    units = [1] * (x.ndim - condition.ndim)
+    return c(topi.where, c.reshape(condition, (*condition.shape, *units)), x, y)
+
+
+def magnitude(c: Context, real: Value, imaginary: Value) -> Value:
+    """In float64, where the squares of float32 neither overflow nor vanish."""
+    squares = [c(topi.integer_power, c.cast(x, ir.FLOAT64), exponent=2) for x in (real, imaginary)]
+    return c.cast(c(topi.sqrt, c(topi.add, *squares)), real.dtype)
+
+
+def reduce(c: Context, op: Operator, x: Value, axes: Integers, keeps: bool) -> Value:
+    """Over no axes, it is `x` itself."""
+    dtype = x.dtype
+    if op is topi.reduce_mean and dtype.is_integer:  # its sum must not overflow
+        x = c.cast(x, ir.as_dtype(f"{dtype.kind}64"))
+    y = c.with_axes(axes, x.ndim, lambda c, at: c(op, x, axes=at, keepdims=keeps) if at else x)
+    return c.cast(y, dtype)
+
+
+def arg_extremum(c: Context, x: Value, axis: Value, largest: bool) -> Value:
+    c.require(axis.type.size == 1, "its axis must be one number")
+    return c.with_axes(
+        axis, x.ndim, lambda c, at: c(topi.arg_extremum, x, axis=at[0], largest=largest)
+    )
+
+
+def top_k(c: Context, x: Value, k: Value) -> tuple[Value, Value]:
+    """The largest elements along the last axis, in order, and their indices."""
+    indices = c(sorting.argsort, x, descending=True, count=c.size(k, "k", 0))
+    return c(topi.take_along_axis, x, indices, axis=-1), indices
 
 
 def one_hot(c: Context, indices: Value, depth: Value, on: Value, off: Value, axis: int) -> Value:

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tensmith import ir
+from tensmith import ir, topi
 from tensmith.graph.builder import Builder
 from tensmith.graph.containers import Operand
+from tensmith.graph.context import Context
 from tensmith.graph.control import Iteration, loop
 from tensmith.graph.core import Value
 from tensmith.graph.folding import elements
@@ -87,6 +88,19 @@ def while_loop(
             if not counters:
                 raise
             counters = {}  # the body may have failed only for being told that something counts
+
+
+def product(c: Context, x: Value, weights: Value) -> Value:
+    """`x @ weights`. If a loop takes `x` row by row from a tensor, one product does all rows."""
+    b, row = c.builder, x.inputs[0] if x.op is topi.reshape else x
+    is_dense = weights.data is not None and weights.ndim == 2 and row.shape[1:] == x.shape
+    if is_dense and x.ndim and isinstance(b, Region) and row.op is topi.strided_slice:
+        whole = next((y for y, local in b.captured.items() if local is row.inputs[0]), None)
+        if whole and (row.attributes["axis"], row.attributes["start"]) == (0, b.iteration):
+            products = c.within(b.outer)(topi.matmul, whole, weights)
+            y = c(topi.strided_slice, products, **row.attributes)
+            return c.reshape(y, y.shape[1:])
+    return c(topi.matmul, x, weights)
 
 
 def _count(b: Builder, x: Operand) -> Expr | None:

@@ -6,6 +6,7 @@ from tensmith.frontends.tflite.operators import (  # noqa: F401
     control,
     indexing,
     layers,
+    loops,
     recurrent,
     reductions,
     shapes,

@@ -135,12 +135,7 @@ def where(c: Context, condition: Value, x: Value, y: Value) -> Value:
     return c(topi.where, condition, x, y)
 
 
-@converts("SELECT")
-def select(c: Context, condition: Value, x: Value, y: Value) -> Value:
-    """A vector of conditions chooses along the first axis."""
-    if condition.ndim == 1:
-        condition = c.reshape(condition, (*condition.shape, *[1] * (x.ndim - 1)))
-    return where(c, condition, x, y)
+converts("SELECT")(arrays.select_rows)
 
 
 @converts("BUCKETIZE")

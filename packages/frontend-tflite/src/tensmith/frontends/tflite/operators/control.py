@@ -1,4 +1,4 @@
-"""Branches, loops, calls, and variables that are set once."""
+"""Branches, calls, and variables that are set once."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ from collections.abc import Sequence
 
 from tensmith import graph, ir
 from tensmith.frontends.tflite.converter import Callee, Context, Handle, Operand, converts
-from tensmith.graph import Builder, Value
-from tensmith.graph.counting import while_loop
+from tensmith.graph import Value
 
 
-def _tensors(operands: Sequence[Operand | graph.Operand]) -> list[Value]:
+def tensors(operands: Sequence[Operand | graph.Operand]) -> list[Value]:
     found = [x for x in operands if isinstance(x, Value)]
     if len(found) < len(operands):
         raise ir.UnsupportedError("a branch or loop that chooses among what are not real tensors")
@@ -22,33 +21,11 @@ def if_(
     c: Context, condition: Value, *inputs: Value | Handle, then: Callee, else_: Callee
 ) -> list[Value]:
     def arm(callee: Callee) -> graph.control.Arm:
-        return lambda b: _tensors(callee(b, inputs))
+        return lambda b: tensors(callee(b, inputs))
 
     test = graph.truth(c.builder, condition)
     results = graph.branch(c.builder, test, arm(then), arm(else_))
-    return _tensors([graph.confirmed(c.builder, x) for x in results])
-
-
-@converts("WHILE", exact=True)
-def while_(c: Context, *inputs: Value | Handle, cond: Callee, body: Callee) -> list[Operand]:
-    """What the body only passes on is kept out of the state, so that weights stay constants."""
-    before, after = body.subgraph.inputs, body.subgraph.outputs
-    c.require(len(inputs) == len(before) == len(after), "its body must give what it takes")
-    c.require(len(cond.subgraph.outputs) == 1, "its condition must be one tensor")
-    changing = [at for at, x in enumerate(before) if x is not after[at]]
-
-    def completed(state: Sequence[graph.Operand]) -> list[Operand]:
-        now = dict(zip(changing, _tensors(state), strict=True))
-        return [now.get(at, x) for at, x in enumerate(inputs)]
-
-    def holds(b: Builder, state: Sequence[graph.Operand]) -> Value:
-        return _tensors(cond(b, completed(state)))[0]
-
-    def step(b: Builder, state: Sequence[graph.Operand]) -> list[Value]:
-        results = body(b, completed(state))
-        return _tensors([results[at] for at in changing])
-
-    return completed(while_loop(c.builder, _tensors([inputs[at] for at in changing]), holds, step))
+    return tensors([graph.confirmed(c.builder, x) for x in results])
 
 
 @converts("STABLEHLO_COMPOSITE", exact=True)

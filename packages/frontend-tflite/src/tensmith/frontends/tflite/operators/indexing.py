@@ -8,7 +8,7 @@ from tensmith import ir, topi
 from tensmith.frontends.tflite.converter import Context, converts
 from tensmith.graph import Value, arrays, searching, settle, slicing
 from tensmith.graph.context import numbers
-from tensmith.topi import gather, scatter, sorting, suppression
+from tensmith.topi import gather, scatter, suppression
 
 converts("SCATTER_ND")(arrays.scatter_sum)
 converts("DYNAMIC_UPDATE_SLICE")(arrays.update_slice)
@@ -48,7 +48,7 @@ def sparse_to_dense(
 ) -> Value:
     """LiteRT does not validate the order of the indices, whatever the option says."""
     rows = indices if indices.ndim == 2 else c.reshape(indices, (indices.type.size, 1))
-    dense = c(topi.broadcast_to, c.reshape(default, ()), shape=c.sizes(shape, "a size", 0))
+    dense = arrays.filled(c, c.sizes(shape, "a size", 0), default)
     return c(scatter.scatter_nd, dense, rows, c(topi.broadcast_to, values, shape=rows.shape[:1]))
 
 
@@ -72,8 +72,8 @@ def unique(c: Context, x: Value) -> list[Value]:
 
 @converts("TOPK_V2")
 def top_k(c: Context, x: Value, k: Value) -> list[Value]:
-    indices = c(sorting.argsort, x, descending=True, count=c.size(k, "k", 0))
-    return [c(topi.take_along_axis, x, indices, axis=-1), c.cast(indices, c.dtype(1))]
+    values, indices = arrays.top_k(c, x, k)
+    return [values, c.cast(indices, c.dtype(1))]
 
 
 @converts("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")

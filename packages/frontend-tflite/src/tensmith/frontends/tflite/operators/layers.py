@@ -7,7 +7,7 @@ import functools
 from tensmith import ir, topi
 from tensmith.frontends.tflite.activations import activate
 from tensmith.frontends.tflite.converter import Context, converts
-from tensmith.graph import Value, layers, shaping, windows
+from tensmith.graph import Value, counting, layers, shaping, windows
 from tensmith.graph.context import one_of
 from tensmith.graph.images import resize_images
 
@@ -48,7 +48,7 @@ def fully_connected(
     if not keep_num_dims and x.shape[-1:] != (inputs,):
         x = shaping.reshape(c, x, (-1, inputs))
     # The converter reshapes the flattened result back, which cancels if flattening comes last.
-    y = c(topi.matmul, x, c(topi.transpose, weights, axes=(1, 0)))
+    y = counting.product(c, x, c(topi.transpose, weights, axes=(1, 0)))
     y = _finished(c, y, bias, fused_activation_function)
     return y if keep_num_dims else c.reshape(y, (ir.product(y.shape[:-1]), outputs))
 

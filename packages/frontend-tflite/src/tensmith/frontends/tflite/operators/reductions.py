@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 
-from tensmith import ir, topi
+from tensmith import topi
 from tensmith.frontends.tflite.converter import Context, converts
-from tensmith.graph import Operator, Value, arithmetic, slicing
+from tensmith.graph import Operator, Value, arithmetic, arrays, slicing
 from tensmith.graph.context import Integers
 
 
@@ -18,21 +18,11 @@ def _distinct(axes: Value, rank: int) -> Integers:
 
 
 def _reduce(op: Operator, c: Context, x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
-    if not x.ndim:
-        return x
-    sums_integers = op is topi.reduce_mean and not x.dtype.is_float  # which must not overflow
-    terms = c.cast(x, ir.INT64) if sums_integers else x
-    y = c.with_axes(
-        _distinct(axes, x.ndim), x.ndim, lambda c, at: c(op, terms, axes=at, keepdims=keep_dims)
-    )
-    return c.cast(y, x.dtype)
+    return arrays.reduce(c, op, x, _distinct(axes, x.ndim), keep_dims) if x.ndim else x
 
 
 def _arg_extremum(largest: bool, c: Context, x: Value, axis: Value) -> Value:
-    def along(c: Context, axes: tuple[int, ...]) -> Value:
-        return c(topi.arg_extremum, x, axis=axes[0], largest=largest)
-
-    return c.cast(c.with_axes(c.reshape(axis, ()), x.ndim, along), c.dtype())
+    return c.cast(arrays.arg_extremum(c, x, axis, largest), c.dtype())
 
 
 def _reduce_segments(reduction: str, c: Context, x: Value, ids: Value, count: Value) -> Value:

@@ -38,31 +38,24 @@ def zeros_like(c: Context, x: Value) -> Value:
 
 @converts("FILL")
 def fill(c: Context, shape: Value, value: Value) -> Value:
-    return c(topi.broadcast_to, c.reshape(value, ()), shape=c.sizes(shape, "a size", 0))
+    return arrays.filled(c, c.sizes(shape, "a size", 0), value)
 
 
-@converts("BROADCAST_TO")
-def broadcast_to(c: Context, x: Value, shape: Value) -> Value:
-    sizes = c.sizes(shape, "a size", 0)
-    y = c(topi.broadcast_to, graph.stretched(c.builder, x, sizes), shape=sizes)
-    return c.reshape(y, sizes)
-
-
+converts("BROADCAST_TO")(arrays.broadcast_to)
+converts("REVERSE_V2")(arrays.reverse)
 converts("RANGE")(arithmetic.arange)
 converts("BROADCAST_ARGS")(arrays.broadcast_args)
 converts("MATRIX_DIAG")(arrays.matrix_diag)
 converts("MATRIX_SET_DIAG")(arrays.matrix_set_diag)
 
 
-def _draw(c: Context, seed: int, seed2: int) -> ir.Shape:
-    return c.builder.draw(hash((seed, seed2)) if seed or seed2 else None)
-
-
 def _random(
     op: graph.Operator, c: Context, shape: Value, *, seed: int = 0, seed2: int = 0
 ) -> Value:
     c.require(c.dtype().is_float, f"it cannot draw {c.dtype()}")
-    return c(op, shape=c.sizes(shape, "a size", 0), draw=_draw(c, seed, seed2), dtype=c.dtype())
+    return c(
+        op, shape=c.sizes(shape, "a size", 0), draw=arrays.draw(c, seed, seed2), dtype=c.dtype()
+    )
 
 
 converts("RANDOM_UNIFORM")(functools.partial(_random, random.uniform))
@@ -71,7 +64,7 @@ converts("RANDOM_STANDARD_NORMAL")(functools.partial(_random, random.normal))
 
 @converts("MULTINOMIAL")
 def multinomial(c: Context, logits: Value, count: Value, *, seed: int = 0, seed2: int = 0) -> Value:
-    samples, draw = c.size(count, "its count of samples", 0), _draw(c, seed, seed2)
+    samples, draw = c.size(count, "its count of samples", 0), arrays.draw(c, seed, seed2)
     return c(random.categorical, logits, count=samples, draw=draw, dtype=c.dtype())
 
 
@@ -107,11 +100,6 @@ def transpose(c: Context, x: Value, order: Value) -> Value:
 @converts("TILE")
 def tile(c: Context, x: Value, repeats: Value) -> Value:
     return c(topi.tile, x, repeats=c.sizes(repeats, "a count of repeats", 0))
-
-
-@converts("REVERSE_V2")
-def reverse(c: Context, x: Value, axes: Value) -> Value:
-    return c.with_axes(axes, x.ndim, lambda c, at: functools.reduce(c.flip, at, x))
 
 
 @converts("CONCATENATION", exact=True)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from tensmith import ir, topi
 from tensmith.frontends.tflite.converter import Complex, Context, converts
-from tensmith.graph import Value, slicing
+from tensmith.graph import Value, arrays, slicing
 from tensmith.graph.signals import fourier_transform
 
 
@@ -31,6 +30,4 @@ def imaginary(c: Context, z: Complex) -> Value:
 
 @converts("COMPLEX_ABS")
 def magnitude(c: Context, z: Complex) -> Value:
-    wide = [c.cast(part, ir.FLOAT64) for part in (z.real, z.imaginary)]  # or squares overflow
-    squares = [c(topi.multiply, part, part) for part in wide]
-    return c.cast(c(topi.sqrt, c(topi.add, *squares)), z.real.dtype)
+    return arrays.magnitude(c, z.real, z.imaginary)
