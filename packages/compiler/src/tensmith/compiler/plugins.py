@@ -17,8 +17,8 @@ Shapes = Mapping[str, tuple[int | str, ...]]
 _EXTRAS = ("cuda", "opencl")
 _FRONTEND_EXTRAS = {
     "tensorflow": (
-        *(".keras", ".pb", "saved_model.pb", "keras.Layer", "tensorflow.GraphDef"),
-        *("tensorflow.Callable", "tensorflow.Trackable"),
+        *(".keras", ".pb", ".pbtxt", "saved_model.pb", "saved_model.pbtxt", "keras.Layer"),
+        *(f"tensorflow.{name}" for name in ("Callable", "Graph", "GraphDef", "Trackable")),
     ),
     "tflite": (".tflite", "TFL3"),
     "torch": (".pt2", "torch.Module", "torch.ExportedProgram"),

@@ -91,7 +91,7 @@ def check_options(options: Mapping[str, object], taken: Collection[str], name: s
 def import_graph(
     source: object, shapes: Mapping[str, Iterable[int | str]], options: Mapping[str, object]
 ) -> Graph:
-    name = f"a {type(source).__name__}"
+    name = f"this {type(source).__name__}"
     if isinstance(source, str | os.PathLike):
         name, source = os.fspath(source), resolve(source)
         if not os.path.exists(source):  # noqa: PTH110 (pathlib fails on an over-long name)
