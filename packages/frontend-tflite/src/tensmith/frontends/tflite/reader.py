@@ -123,7 +123,7 @@ def _tensor(tensor: Any, buffers: Sequence[ir.Array | None]) -> Tensor:
     if contents is None and min(shape, default=1) == 0:  # an empty constant needs no buffer
         contents = np.zeros(0, np.uint8)
     obstacle = None
-    if "float" not in kind and scales and (_numbers(scales.scale) or scales.detailsType):
+    if "float" not in kind and scales and (any(_numbers(scales.scale)) or scales.detailsType):
         obstacle = f"a quantised tensor of {kind}; convert the model to float32 or float16"
     elif tensor.externalBuffer:
         obstacle = "a tensor that is kept in another file"
