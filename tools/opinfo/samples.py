@@ -58,7 +58,7 @@ def samples_of(name: str, dtype: str, most: int, seed: int) -> Iterator[Sample]:
         try:
             with torch.no_grad(), warnings.catch_warnings(action="ignore"):
                 expected = _call(name, leaves, spec, map(dense_copy, tensors))
-        except (RuntimeError, ValueError, TypeError, IndexError):
+        except Exception:  # some need a GPU, or the strides that they came with
             continue
         if expected:
             yield Sample(name, f"{name} {dtype} #{number}", leaves, spec, expected)

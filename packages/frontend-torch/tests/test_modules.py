@@ -187,6 +187,18 @@ def test_random_numbers_have_their_distributions(module_of):
     assert (model(x)[0] != normal).any()
 
 
+def test_resizing_breaks_ties_as_pytorch_does(module_of, check):
+    def forward(self, x):
+        modes = ("nearest", "nearest-exact")
+        by_size = [functional.interpolate(x, (26, 14), mode=mode) for mode in modes]
+        return *by_size, functional.interpolate(x, scale_factor=(3, 0.37))
+
+    module, x = module_of(forward), torch.randn(1, 2, 4, 46)
+    model = compiler.compile(module, example_inputs=(x,), shapes={"x": (1, 2, "h", "w")})
+    for image in (x, torch.randn(1, 2, 22, 15)):
+        check(model, module, image)
+
+
 def test_a_negative_token_is_out_of_range():
     model = compiler.compile(nn.Embedding(4, 2), example_inputs=(torch.tensor([0]),))
     with pytest.raises(runtime.InputError, match="out of range"):
@@ -219,6 +231,7 @@ def test_one_message_lists_all_that_is_missing(module_of):
         (lambda self, x: x.view(2, 2), {"shapes": {"x": ("n",)}}, "axis 0 of 'x' cannot vary"),
         (lambda self, x: x if x.sum() > 0 else -x, {}, "torch.export cannot trace"),
         (lambda self, x: x.add_(1), {}, "a change to an input in place"),
+        (lambda self, x: functional.interpolate(x[None, None], None, 2.1), {}, "give the size"),
         (lambda self, x: None, {}, "gives no tensor"),
     ],
 )

@@ -1,4 +1,4 @@
-"""A seeded few of PyTorch's own samples. `python -m opinfo` in tools/ runs those of all operators."""
+"""A seeded few of PyTorch's own samples. `python -m opinfo` in tools/ has all operators."""
 
 import pytest
 import torch

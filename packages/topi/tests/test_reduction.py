@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tensmith import ir, topi
+from tensmith.topi.attention import softmax_or_zeros
 
 AXES = [None, (), (0,), (-1,), (2, 0), (0, 1, 2)]
 
@@ -97,3 +98,9 @@ def test_a_large_mean_does_not_cancel_the_variance(run):
 def test_refusals(run, operator, attributes, message):
     with pytest.raises(ir.TypeCheckError, match=message):
         run(operator, np.ones((2, 0)), **attributes)
+
+
+def test_a_row_that_is_all_masked_may_give_zeros(run):
+    x = np.array([[-np.inf, -np.inf], [0, -np.inf], [-3e38, -3e38], [np.nan, 0]], np.float32)
+    expected = [[0, 0], [1, 0], [0.5, 0.5], [np.nan, np.nan]]
+    np.testing.assert_equal(run(softmax_or_zeros, x), expected)

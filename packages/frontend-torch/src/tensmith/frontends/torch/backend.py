@@ -78,7 +78,7 @@ def _is_opaque(node: Any) -> bool:
         return False
     if name == "_set_grad_enabled":  # it matters if the graph leaves it changed
         *_, last = node.graph.find_nodes(op=node.op, target=node.target)
-        return last.args != (torch.is_grad_enabled(),)
+        return bool(last.args != (torch.is_grad_enabled(),))
     return "as_strided" in name or "autocast" in name or "inference_mode" in name
 
 

@@ -54,7 +54,8 @@ class Importer:
                 return Complex(self.b.constant(tensors.to_array(parts)))
             array = tensors.to_array(tensor)
             key = (Importer, array.ctypes.data, array.shape, array.strides, array.dtype)
-            return self.b.answers.get(key) or self.b.answers.setdefault(key, self.b.constant(array))
+            tied: Value = self.b.answers.setdefault(key, self.b.constant(array))
+            return tied
 
         self._define(node, constant)
 

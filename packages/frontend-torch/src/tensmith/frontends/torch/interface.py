@@ -120,7 +120,7 @@ class Interface:
 
     def _locals(self, inputs: Sequence[Value | ir.Dim]) -> dict[str, Any]:
         """The arguments under each name that PyTorch's ways of tracing give them."""
-        named = nest(["dict", self.arguments], inputs)
+        named: dict[str, Any] = nest(["dict", self.arguments], inputs)
         starred: dict[str, list[Any]] = {}
         for name, x in named.items():
             stem, _, number = name.rpartition("_")

@@ -21,6 +21,7 @@ from tensmith.frontends.torch.interface import Interface
 from tensmith.frontends.torch.program import describe_change
 from tensmith.frontends.torch.sizes import FUNCTIONS
 from tensmith.graph.importing import Missing
+from torch._export.serde.schema import ArgumentKind
 from torch.utils import _pytree as pytree
 
 _LIBRARIES = {"_operator": operator, "math": math, "torch": torch, "builtins": builtins}
@@ -108,7 +109,8 @@ def _function(target: str) -> Callable[..., Any] | None:
 class _Replayed(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, module: Json, stored: Mapping[str, Any]) -> None:
         super().__init__()
-        names, self._weights = [name for name, _ in archive.user_inputs(module)], []
+        names = [name for name, _ in archive.user_inputs(module)]
+        self._weights: list[str] = []
         for kind, spec in map(variant, module["signature"]["input_specs"]):
             if kind not in ("user_input", "constant_input"):
                 self._weights.append(f"weight_{len(self._weights)}")
@@ -129,7 +131,7 @@ def _run(nodes: Json, values: dict[str, Any], outputs: Json) -> tuple[Any, ...]:
     for node in nodes:
         args, kwargs = [], {}
         for argument in node["inputs"]:
-            if argument.get("kind") == archive.schema.ArgumentKind.KEYWORD:
+            if argument.get("kind") == ArgumentKind.KEYWORD:
                 ir.require(argument["name"].isidentifier(), "a keyword in the file is not a name")
                 kwargs[argument["name"]] = _argument(argument["arg"], values)
             else:

@@ -50,7 +50,8 @@ def memory_order(tensor: Any) -> list[int] | None:
     """The axes from the outermost in memory, if the elements fill a block without overlap."""
     from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-    order, block, left = [], 1, [at for at in range(tensor.ndim) if str(tensor.shape[at]) != "1"]
+    order: list[int] = []
+    block, left = 1, [at for at in range(tensor.ndim) if str(tensor.shape[at]) != "1"]
     while fitting := [at for at in left if statically_known_true(tensor.stride(at) == block)]:
         left.remove(axis := fitting[-1])
         order.insert(0, axis)

@@ -22,7 +22,7 @@ from tensmith.graph.importing import Inputs, Shapes
 from torch.utils import _pytree as pytree
 
 _ALSO_DECOMPOSED = """
-    addmv aminmax bucketize dist index_reduce log_sigmoid_forward logaddexp logaddexp2
+    addmv aminmax bucketize dist log_sigmoid_forward logaddexp logaddexp2
     max_unpool2d max_unpool3d nll_loss_forward nll_loss2d_forward norm renorm std std_mean trace
     ldexp tril_indices triu_indices vdot
 """
@@ -121,7 +121,8 @@ def trace(module: Any, given: tuple[Any, ...] | Mapping[str, Any] | None, shapes
                 shape[axis] = sizes.setdefault(size, max(x.shape[axis], 2))
         # Values play no part. One tensor that is given twice would be traced as one input.
         leaves[at] = torch.empty(shape, dtype=x.dtype, device=x.device)
-    program = export(module, *pytree.tree_unflatten(leaves, spec), wanted)
+    args, kwargs = pytree.tree_unflatten(leaves, spec)
+    program = export(module, args, kwargs, wanted)
     traced = program.graph.find_nodes(op="placeholder")[-len(leaves) :]
     for name, at in places.items():
         for axis, size in enumerate(map(str, example(traced[at]).shape)):

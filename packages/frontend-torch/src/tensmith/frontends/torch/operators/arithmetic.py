@@ -38,6 +38,7 @@ _SAME_NAMES = """
 """
 _FORMULAS: dict[str, Callable[..., Expr]] = {
     "copysign": ir.copysign,
+    "erfc": lambda x: (1 - te.erf(x.astype(ir.FLOAT64))).astype(x.dtype),
     "exp2": lambda x: te.power(ir.const(2, x.dtype), x),
     "fmax": lambda a, b: ir.select(~ir.equal(b, b) | (a > b), a, b),
     "fmin": lambda a, b: ir.select(~ir.equal(b, b) | (a < b), a, b),

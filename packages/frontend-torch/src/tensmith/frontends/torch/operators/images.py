@@ -35,29 +35,38 @@ def _nearest_source(at: ir.Expr, step: ir.Expr, *, old: ir.Dim, centred: bool) -
     return interpolation.clamped(te.floor(where), old)
 
 
+def _refuse_ratio(c: Context, old: ir.Dim, target: resizing.Target, ratio: int) -> None:
+    """Some of PyTorch's kernels ignore a scale that happens to give this ratio of sizes."""
+    if target.scale and target.scale.data != ratio:
+        differs, what = ~ir.equal(target.size, old * ratio), f"a scale of {target.scale.data}"
+        if ir.prove(differs) is False:
+            raise ir.UnsupportedError(f"{what} that makes {target.size} of {old}; give the size")
+        c.require(differs, f"{what} must not make {old * ratio} of {old}; give the size")
+
+
 def _nearest(centred: bool, c: Context, x: Value, sizes: Sizes | None, scales: Scales) -> Value:
-    targets, repeated = _targets(c, x, sizes, scales), {}
-    for axis, (size, scale, _) in targets.items():
-        old = x.shape[axis]
-        factor = max(ir.estimate(size) // max(ir.estimate(old), 1), 1)
-        is_whole = ir.as_dim(old * factor) == size and (not scale or scale.data == factor)
-        step = (
-            c(topi.reciprocal, scale)
-            if scale
-            else c.tensor(ir.cast(old, ir.FLOAT32) / ir.cast(size, ir.FLOAT32), ir.FLOAT32)
-        )
+    repeated = {}
+    for axis, target in _targets(c, x, sizes, scales).items():
+        old, (size, scale, _) = x.shape[axis], target
+        for ratio in () if centred else (1, 2):
+            _refuse_ratio(c, old, target, ratio)
+        if scale:
+            step = c(topi.reciprocal, scale)
+        else:
+            step = c(topi.divide, c.tensor(old, ir.FLOAT32), c.tensor(size, ir.FLOAT32))
         sources = c(_nearest_source, c.positions(size), step, old=old, centred=centred)
-        is_even = sources.data is not None and np.array_equal(
-            sources.data, np.arange(sources.data.size) // factor
-        )
-        if is_whole and (is_even or factor.bit_count() == 1):
+        factor = max(ir.estimate(size) // max(ir.estimate(old), 1), 1)
+        if sources.data is not None:
+            repeats = np.array_equal(sources.data, np.arange(sources.data.size) // factor)
+        else:  # only the reciprocal of a power of two is exact
+            repeats = factor.bit_count() == 1 and (not scale or scale.data == factor)
+        if repeats and ir.as_dim(old * factor) == size:
             repeated[axis] = resizing.Target(size)
         else:
             c.require(old > 0, f"an empty axis cannot be resized to {size}")
             x = c(topi.take, x, sources, axis=axis, checked=False)
-    return resizing.resize(
-        c.builder, x, repeated, resizing.Method("nearest", "asymmetric", "floor")
-    )
+    method = resizing.Method("nearest", "asymmetric", "floor")
+    return resizing.resize(c.builder, x, repeated, method)
 
 
 def _interpolate(
@@ -74,6 +83,8 @@ def _interpolate(
     targets = _targets(c, x, sizes, scales)
     if mode == "linear" and not antialias:  # an axis that keeps its size is copied
         targets = {axis: t for axis, t in targets.items() if t.size != x.shape[axis]}
+        for axis, target in targets.items():
+            _refuse_ratio(c, x.shape[axis], target, 1)
     method = resizing.Method(
         mode,
         "align_corners" if corners else "half_pixel",

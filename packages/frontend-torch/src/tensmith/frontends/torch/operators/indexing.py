@@ -82,6 +82,16 @@ def scatter_reduce(
     return c(topi.divide if y.dtype.is_float else topi.floor_divide, c.tensor(y), counts)
 
 
+@converts("index_reduce")
+def index_reduce(
+    c: Context, x: Value, axis: int, at: Value, source: Value, reduce: str, *, include_self: bool
+) -> Value:
+    source = at_least_1d(c, source)
+    at = c.reshape(at, (at.type.size,) + (1,) * (source.ndim - 1 - axis % source.ndim))
+    at = shaping.expand(c, at, source.shape)
+    return scatter_reduce(c, x, axis, at, source, reduce, include_self=include_self)
+
+
 def _resolved(c: Context, x: Value, indices: Sequence[Value | None]) -> dict[int, Value]:
     """Integer indices of one shape, by axis. A mask gives some for each axis that it covers."""
     found: dict[int, Value] = {}

@@ -48,6 +48,12 @@ def add_products(
     return add_product(c, x, a, b, beta=beta, alpha=alpha)
 
 
+@converts("bilinear")
+def bilinear(c: Context, a: Value, b: Value, weights: Value, bias: Value | None) -> Value:
+    y = einsum(c.builder, "...i,oij,...j->...o", a, weights, b)
+    return y if bias is None else c(topi.add, y, bias)
+
+
 @converts("einsum")
 def einstein_sum(c: Context, equation: str, operands: Sequence[Value], *, path: object) -> Value:
     return einsum(c.builder, equation, *map(c.tensor, operands))

@@ -122,8 +122,8 @@ def distances(c: Context, a: Value, b: Value, p: float, method: int | None = Non
 def pairwise_distances(c: Context, x: Value, p: float) -> Value:
     count, places = x.shape[0], c.positions(x.shape[0])
     is_above = c(topi.less, c.reshape(places, (count, 1)), places)
-    flat = [c.reshape(y, [count * count]) for y in (distances(c, x, x, p), is_above)]
-    return c.reshape(searching.compress(c.builder, *flat, None), [count * (count - 1) // 2])
+    every, mask = (c.reshape(y, [count * count]) for y in (distances(c, x, x, p), is_above))
+    return c.reshape(searching.compress(c.builder, every, mask, None), [count * (count - 1) // 2])
 
 
 def _ranked(c: Context, x: Value, axis: int, descending: bool, count: ir.Dim | None) -> list[Value]:
@@ -151,3 +151,17 @@ def kth(c: Context, x: Value, k: ir.Dim, axis: int, keep: bool) -> list[Value]:
     shape = [1 if at in _axes(x, axis) else n for at, n in enumerate(x.shape)]
     kept = [n for at, n in enumerate(shape) if keep or at not in _axes(x, axis)]
     return [c.reshape(y, kept) for y in ranked]
+
+
+@converts("_unique2")
+def unique(
+    c: Context, x: Value, sort: bool, with_inverse: bool, with_counts: bool
+) -> list[Value | None]:
+    if x.dtype.is_float:  # to PyTorch, no two NaNs are the same
+        raise ir.UnsupportedError("unique on floats")
+    values, _, inverse, counts = searching.unique(c.builder, x, None)
+    return [
+        values,
+        c.reshape(inverse, x.shape) if with_inverse else None,
+        counts if with_counts else None,
+    ]

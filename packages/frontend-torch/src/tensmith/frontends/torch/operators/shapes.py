@@ -16,12 +16,12 @@ from tensmith.topi.shapes import replaced
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 
-@converts("view.default", "_unsafe_view")
+@converts("view.default", "view_copy.default", "_unsafe_view")
 def view(c: Context, x: Value, shape: Sizes) -> Value:
     return shaping.reshape(c, x, shape)
 
 
-@converts("permute")
+@converts("permute", "permute_copy")
 def permute(c: Context, x: Value, axes: Ints) -> Value:
     order = tuple(axis % x.ndim for axis in axes)
     return x if order == tuple(range(x.ndim)) else c(topi.transpose, x, axes=order)
@@ -138,7 +138,7 @@ def unfold(c: Context, x: Value, axis: int, size: int, step: int) -> Value:
     return _strided(c, x, [*shape, size], [*steps, strides[axis]])
 
 
-@converts("as_strided")
+@converts("as_strided", "as_strided_copy")
 def as_strided(c: Context, x: Value, shape: Sizes, strides: Sizes, offset: Dim | None) -> Value:
     """It reads the memory behind a tensor, all of which the tensor must show."""
     traced = example(c.node.args[0])

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from tensmith import ir, topi
 from tensmith.frontends.torch.context import Complex, Context, Ints, Operand, converts, example
 from tensmith.frontends.torch.operators import arithmetic, control, shapes
 from tensmith.graph import Value, shaping, signals, slicing
 
+_F = TypeVar("_F", bound=Callable[..., Any])
 
-def on_complex(*operators: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+
+def on_complex(*operators: str) -> Callable[[_F], _F]:
     """Registers a converter for nodes that take or give a complex tensor. It gives its `pairs`."""
     return converts(*(f"complex.aten::{name}" for name in operators))
 
@@ -61,7 +63,7 @@ def _by_parts(
     return _joined(c, *(combine(c, a, b, alpha) for a, b in pairs))
 
 
-def _along(move: Callable[..., Value], c: Context, z: Complex, axis: int, *rest: Any) -> Value:
+def _along(move: Callable[..., Any], c: Context, z: Complex, axis: int, *rest: Any) -> Any:
     """An operator with one axis. A negative one must not count the axis of the parts."""
     return move(c, z.pairs, axis - (axis < 0), *rest)
 
