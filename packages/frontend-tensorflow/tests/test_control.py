@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+from tensorflow.python.ops import control_flow_util
 
 from tensmith import compiler, runtime
 
@@ -55,6 +56,21 @@ def test_scans_and_maps(check, sample, through):
         return states, backwards, tf.map_fn(lambda row: tf.map_fn(tf.cumsum, row), x)
 
     check(function, (sample(1, 2, 3),), (sample(5, 2, 3),), through=through)
+
+
+def test_the_loops_and_arrays_of_tensorflow_1(sample, agree, monkeypatch):
+    monkeypatch.setattr(control_flow_util, "ENABLE_CONTROL_FLOW_V2", False)
+    x, weights = sample(4, 2, 3), sample(3, 3)
+    with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
+        steps = tf.compat.v1.placeholder(tf.float32, [None, 2, 3], "steps")
+
+        def step(h, row):
+            return tf.cond(row[0, 0] > 0, lambda: tf.tanh(h @ weights + row), lambda: h)
+
+        y = tf.scan(step, steps, tf.ones([2, 3]))
+        expected = session.run(y, {steps: x})
+    assert "TensorArrayV3" in {op.type for op in graph.get_operations()}
+    agree(compiler.compile(graph, signature=y.name)(x), expected)
 
 
 def test_a_case_takes_its_last_branch_by_default(check, sample):

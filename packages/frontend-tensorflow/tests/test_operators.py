@@ -203,7 +203,7 @@ def test_rarer_windows(check, sample):
 
 
 def test_channels_may_come_first(agree, sample):
-    """TensorFlow cannot run these on every CPU, so they are compared with its channels-last ones."""
+    """Not every CPU runs these in TensorFlow, so they are compared with channels-last ones."""
     kernel, bias, x = sample(3, 2, 4, 8), sample(8), sample(2, 6, 8, 4)
 
     def layers(x, order):
@@ -239,6 +239,7 @@ def test_resizing(check, sample):
             options = {"align_corners": bool(aligned), "half_pixel_centers": bool(centred)}
             found[f"{op.__name__} {options}"] = op(images=x, size=[4, 82], **options)
         return found | {
+            "area": tf.image.resize(x, [4, 3], "area"),
             "twice": tf.image.resize(x, tf.shape(x)[1:3] * 2, "nearest"),
             "smooth": [
                 tf.image.resize(x, [3, 5], how, antialias=True) for how in ("bilinear", "bicubic")
@@ -302,3 +303,36 @@ def test_random_numbers_have_their_distributions():
     samples = compiler.compile(draw)(np.log(np.float32([[1, 3]])))
     moments = [(x.mean(), x.std()) for x in samples]
     np.testing.assert_allclose(moments, [(2, 0.577), (5, 2), (0.75, 0.433)], rtol=0.1)
+
+
+def test_older_and_rarer_spellings(check, sample):
+    table, square = tf.Variable(sample(4, 3)), {"ksize": [1, 2, 2, 1], "strides": [1] * 4}
+
+    def function(x, i):
+        image, row = x[None, :, :, None], x[0]
+        rows = raw.EmptyTensorList(element_shape=[3], max_num_elements=-1, element_dtype=x.dtype)
+        rows = raw.TensorListPushBack(input_handle=rows, tensor=row)
+        rows = raw.TensorListResize(input_handle=rows, size=2)
+        shaped = {"element_shape": [3], "element_dtype": x.dtype}
+        rows, last = raw.TensorListPopBack(input_handle=rows, **shaped)
+        tf.print("a message", i[:0], end="")
+        return [
+            *(tf.gather(table, i), table.gather_nd(i[:, None]), raw.Gather(params=x, indices=i)),
+            *(raw.VariableShape(input=table.handle), raw.Snapshot(input=x), *raw.Unique(x=i)),
+            *(raw.Concat(concat_dim=1, values=[x, x]), raw.BiasAddV1(value=x, bias=row)),
+            *(raw.MatrixDiag(diagonal=row), raw.MatrixDiagPart(input=x)),
+            raw.MatrixSetDiag(input=x, diagonal=row),
+            raw.BatchMatMulV3(
+                x=tf.cast(x * 40, tf.int8), y=tf.cast(x[:3] * 40, tf.int8), Tout=tf.int32
+            ),
+            raw.Bincount(arr=i, size=3, weights=row),
+            raw.BatchToSpace(input=x[:, None, :, None], crops=[[0, 0], [1, 0]], block_size=2),
+            raw.MaxPoolV2(input=image, padding="SAME", **square),
+            raw.NonMaxSuppressionV2(
+                boxes=tf.transpose(x), scores=row, max_output_size=2, iou_threshold=0.5
+            ),
+            *(tf.math.angle(tf.complex(x, row)), tf.nn.l2_loss(x)),
+            *(last, raw.TensorListStack(input_handle=rows, **shaped)),
+        ]
+
+    check(function, (sample(4, 3), np.int32([3, 0, 0])))

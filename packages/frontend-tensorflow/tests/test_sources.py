@@ -1,5 +1,6 @@
 """Each kind of source, and what is said of one that cannot be compiled."""
 
+import gc
 import shutil
 import subprocess
 import sys
@@ -67,6 +68,9 @@ def test_a_module_and_a_loaded_model(scorer, sample, agree, tmp_path):
     loaded, x = tf.saved_model.load(str(tmp_path)), sample(3, 2)
     for source in (scorer, loaded, loaded.signatures["serving_default"], loaded.__call__):
         agree(compiler.compile(source)(x), scorer(x))
+    orphan = tf.saved_model.load(str(tmp_path)).signatures["serving_default"]
+    gc.collect()
+    agree(compiler.compile(orphan)(x), scorer(x))
 
 
 def test_weights_are_those_at_the_time_of_compiling(sample, agree):

@@ -30,6 +30,13 @@ def _coordinates(*, old: Dim, new: Dim, mode: str, aligned: bool, centred: bool)
     return te.compute((new,), element, "coordinates")
 
 
+def image_size(c: Context, x: Value, size: Integers) -> ir.Shape:
+    """The height and the width that images are to get."""
+    sizes = c.sizes(size, "an image's size", 1)
+    c.require(x.ndim == 4 and len(sizes) == 2, f"{x.type} cannot be resized to {list(sizes)}")
+    return sizes
+
+
 def resize_images(
     c: Context,
     x: Value,
@@ -39,8 +46,7 @@ def resize_images(
     half_pixel_centers: bool = False,
 ) -> Value:
     """`mode` is "nearest", or "linear" or "cubic", which give float32."""
-    sizes = c.sizes(size, "an image's size", 1)
-    c.require(x.ndim == 4 and len(sizes) == 2, f"{x.type} cannot be resized to {list(sizes)}")
+    sizes = image_size(c, x, size)
     c.require(not (align_corners and half_pixel_centers), "it cannot align corners and centres")
     x = x if mode == "nearest" else c.cast(x, FLOAT32)
     keys = mode == "cubic" and half_pixel_centers

@@ -131,6 +131,30 @@ def filter_weights(
     return te.compute(raw.shape, lambda t, i: raw[t, i] / total[i], "weights")
 
 
+def _area_taps(old: Dim, new: Dim) -> ir.Shape:
+    return ir.as_shape([ir.ceildiv(old, new) + 1, new])
+
+
+def area_sources(*, old: Dim, new: Dim) -> Tensor:
+    """The elements that each new one may overlap, when both kinds are spread over one length."""
+
+    def source(t: Expr, i: Expr) -> Expr:
+        return ir.minimum(i * old // new + t, old - 1).astype(ir.INT64)
+
+    return te.compute(_area_taps(old, new), source, "sources")
+
+
+def area_weights(*, old: Dim, new: Dim) -> Tensor:
+    """The share of each new element that each of `area_sources` covers."""
+
+    def weight(t: Expr, i: Expr) -> Expr:
+        start = (i * old // new + t) * new  # in steps of which an old element has `new`
+        overlap = ir.minimum(start + new, (i + 1) * old) - ir.maximum(start, i * old)
+        return ir.maximum(overlap, 0).astype(ir.FLOAT32) / ir.cast(old, ir.FLOAT32)
+
+    return te.compute(_area_taps(old, new), weight, "weights")
+
+
 def covered(where: Tensor, *, old: Dim) -> Tensor:
     """Whether each coordinate lies between the first element and the last."""
     last = ir.cast(old - 1, where.dtype)

@@ -20,6 +20,7 @@ from tensmith.graph.importing import Inputs, Missing, Shapes, Sizes
 from tensmith.ir import Span
 
 _INCONSEQUENTIAL = {
+    *("clear_after_read", "identical_element_shapes", "tensor_array_name"),
     *("config", "config_proto", "executor_type", "output_shapes", "parallel_iterations"),
     *("container", "shared_name", "debug_name", "allowed_devices", "use_node_name_sharing"),
     *("a_is_sparse", "b_is_sparse", "grad_a", "grad_b", "grad_x", "grad_y", "use_cudnn_on_gpu"),
@@ -123,7 +124,7 @@ class _Importer:
     def run(self, b: Builder, body: Body, arguments: Sequence[Operand]) -> list[Operand]:
         if len(arguments) != len(body.parameters):
             raise ir.CompileError(f"a function is given the wrong number of inputs; {DAMAGED}")
-        values, failed = dict(zip(body.parameters, arguments, strict=True)), set()
+        values, failed = dict(zip(body.parameters, arguments, strict=True)), set[str]()
 
         def operand(ref: Ref) -> Operand:
             if ref not in values and ref.node not in failed:

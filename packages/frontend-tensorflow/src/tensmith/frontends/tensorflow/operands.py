@@ -65,8 +65,6 @@ class TensorList:
     length: Dim
     stack: Value | None = None
     """None if nothing has been set, in which case the shape may not be known yet."""
-    outside: Builder | None = None
-    """The graph around the loop that only reads this list."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from tensmith.frontends.tensorflow.operators import (  # noqa: F401
     resources,
     shapes,
     signals,
+    tensor_arrays,
     windows,
 )
 

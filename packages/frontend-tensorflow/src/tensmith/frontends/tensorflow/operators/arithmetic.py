@@ -10,7 +10,7 @@ from tensmith import graph, ir, topi
 from tensmith.frontends.tensorflow import schema
 from tensmith.frontends.tensorflow.converter import Context, converts
 from tensmith.frontends.tensorflow.operands import Operand, tensor
-from tensmith.graph import Operator, Value, arithmetic
+from tensmith.graph import Operator, Value, arithmetic, arrays
 from tensmith.graph.context import numbers
 from tensmith.topi import casting, random
 
@@ -54,7 +54,6 @@ _DIRECT: dict[str, Operator] = {
     "Mod": topi.fmod,
     "Mul": topi.multiply,
     "Neg": topi.negative,
-    "RealDiv": topi.divide,
     "Reciprocal": topi.reciprocal,
     "Relu": topi.relu,
     "Rint": topi.rint,
@@ -90,6 +89,14 @@ def _shift(op: Operator, c: Context, x: Value, count: Value) -> Value:
     return c(op, x, c(topi.minimum, c(topi.maximum, count, 0), x.dtype.bits - 1))
 
 
+def _divide(c: Context, x: Value, y: Value) -> Value:
+    """Keras's hard sigmoid divides by 6, which takes longer than a depthwise layer before it."""
+    is_clipped = x.op is topi.minimum and x.inputs[0].op is topi.relu
+    if is_clipped and x.dtype.is_float and y.data is not None and not y.ndim and y.data == 6:
+        return c(topi.multiply, x, 1 / 6)
+    return c(topi.divide, x, y)
+
+
 def _floor_divide(c: Context, x: Value, y: Value) -> Value:
     """For floats it is the floor of the rounded quotient, unlike Python's."""
     return c(topi.floor, c(topi.divide, x, y)) if x.dtype.is_float else c(topi.floor_divide, x, y)
@@ -111,13 +118,16 @@ _COMPOSED: dict[str, Callable[..., Value]] = {
     "Greater": lambda c, x, y: c(topi.less, y, x),
     "GreaterEqual": lambda c, x, y: c(topi.less_equal, y, x),
     "IsFinite": lambda c, x: c(topi.less, c(topi.absolute, x), math.inf),
+    "L2Loss": lambda c, x: c(topi.multiply, c(topi.reduce_sum, _squared(c, x)), 0.5),
     "LeftShift": functools.partial(_shift, topi.left_shift),
     "MulNoNan": lambda c, x, y: _unless_zero(c, y, c(topi.multiply, x, y)),
     "Pow": arithmetic.power,
+    "RealDiv": _divide,
     "Relu6": lambda c, x: c(topi.minimum, c(topi.relu, x), 6),
     "RightShift": functools.partial(_shift, topi.right_shift),
     "Round": lambda c, x: c(topi.rint, x) if x.dtype.is_float else x,
     "Rsqrt": lambda c, x: c(topi.reciprocal, c(topi.sqrt, x)),
+    "Select": arrays.select_rows,
     "Selu": lambda c, x: c(topi.multiply, c(topi.elu, x, alpha=1.67326324235), 1.05070098736),
     "Square": _squared,
     "SquaredDifference": lambda c, x, y: _squared(c, c(topi.subtract, x, y)),
@@ -153,13 +163,6 @@ def leaky_relu(c: Context, x: Value, *, alpha: float) -> Value:
     return c(topi.leaky_relu, x, alpha)
 
 
-@converts("Select")
-def select(c: Context, condition: Value, x: Value, y: Value) -> Value:
-    """A vector of conditions chooses among rows."""
-    units = [1] * (x.ndim - condition.ndim)
-    return c(topi.where, c.reshape(condition, (*condition.shape, *units)), x, y)
-
-
 @converts("Cast", raw=True)
 def cast(c: Context, x: Operand, *, DstT: int) -> Value:  # noqa: N803
     return c.cast(tensor(c.builder, x), schema.element_type(DstT))
@@ -180,13 +183,9 @@ def check_numerics(c: Context, x: Value, *, message: str) -> Value:
     return x
 
 
-def _draw(c: Context, seed: int, seed2: int) -> ir.Shape:
-    return c.builder.draw((seed * 2**31 + seed2) % 2**63 if seed or seed2 else None)
-
-
 def _sample(op: Operator, c: Context, shape: Value, *, dtype: int, seed: int, seed2: int) -> Value:
     sizes, kind = c.sizes(shape, "a size", 0), schema.element_type(dtype)
-    return c(op, shape=sizes, draw=_draw(c, seed, seed2), dtype=kind)
+    return c(op, shape=sizes, draw=arrays.draw(c, seed, seed2), dtype=kind)
 
 
 converts("RandomUniform")(functools.partial(_sample, random.uniform))
@@ -196,4 +195,6 @@ converts("RandomStandardNormal")(functools.partial(_sample, random.normal))
 @converts("Multinomial")
 def multinomial(c: Context, logits: Value, count: Value, *, seed: int, seed2: int) -> Value:
     [samples] = numbers(count, "a count of samples")
-    return c(random.categorical, logits, count=samples, draw=_draw(c, seed, seed2), dtype=ir.INT64)
+    return c(
+        random.categorical, logits, count=samples, draw=arrays.draw(c, seed, seed2), dtype=ir.INT64
+    )

@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import math
 
-from tensmith import ir, topi
+from tensmith import graph, ir, topi
 from tensmith.frontends.tensorflow.converter import Context, converts
 from tensmith.graph import Value, images, resizing, searching, shaping, slicing
 from tensmith.graph.context import numbers, one_of
 from tensmith.topi import crops
+from tensmith.topi.interpolation import area_sources, area_weights
 
 
 def _resize(
@@ -21,6 +22,16 @@ def _resize(
 converts("ResizeNearestNeighbor")(functools.partial(_resize, "nearest"))
 converts("ResizeBilinear")(functools.partial(_resize, "linear"))
 converts("ResizeBicubic")(functools.partial(_resize, "cubic"))
+
+
+@converts("ResizeArea")
+def resize_by_area(c: Context, x: Value, size: Value) -> Value:
+    x, sizes = c.cast(x, ir.FLOAT32), images.image_size(c, x, size)
+    for axis, new in enumerate(sizes, 1):
+        c.require((old := x.shape[axis]) > 0, "an empty image cannot be resized")
+        tables = (c(op, old=old, new=new) for op in (area_sources, area_weights))
+        x = graph.resample(c.builder, x, axis, *tables)
+    return x
 
 
 @converts("ScaleAndTranslate")
@@ -38,9 +49,7 @@ def scale(
     kernel = one_of(kernel_type, "resizing with kernel_type", "triangle", "keyscubic")
     if any(numbers(shift, "a translation")):
         raise ir.UnsupportedError("ScaleAndTranslate with a translation")
-    sizes = c.sizes(size, "an image's size", 1)
-    c.require(x.ndim == 4 and len(sizes) == 2, f"{x.type} cannot be resized to {list(sizes)}")
-    pairs = zip(sizes, slicing.unstack(c, scales, 0, 2), strict=True)
+    pairs = zip(images.image_size(c, x, size), slicing.unstack(c, scales, 0, 2), strict=True)
     targets = {axis: resizing.Target(*pair) for axis, pair in enumerate(pairs, 1)}
     mode = "linear" if kernel == "triangle" else "cubic"
     method = resizing.Method(mode, slope=-0.5, antialias=antialias, exclude_outside=True)
@@ -60,9 +69,6 @@ def crop_and_resize(
 ) -> Value:
     is_nearest = one_of(method, "CropAndResize with method", "bilinear", "nearest") == "nearest"
     sizes = c.sizes(size, "a crop's size", 1)
-    fits = x.ndim == 4 and len(sizes) == 2 and boxes.ndim == 2 and items.ndim == 1
-    c.require(fits, f"boxes of {boxes.type} cannot be cut from {x.type}")
-    c.require(ir.equal(boxes.shape[1], 4), "a box must have four coordinates")
     options = {"size": sizes, "nearest": is_nearest, "fill": extrapolation_value}
     return c(crops.crop_and_resize, c.cast(x, ir.FLOAT32), boxes, items, **options)
 

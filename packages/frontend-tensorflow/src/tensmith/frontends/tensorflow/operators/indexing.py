@@ -50,6 +50,7 @@ def _scatter(reduction: str, c: Context, x: Value, indices: Value, updates: Valu
 for _name in ("Update", "Add", "Sub", "Max", "Min"):
     _how = "none" if _name == "Update" else _name.lower()
     converts(f"TensorScatter{_name}")(functools.partial(_scatter, _how))
+converts("TopKV2")(arrays.top_k)
 converts("ScatterNd")(arrays.scatter_sum)
 converts("XlaDynamicUpdateSlice")(arrays.update_slice)
 
@@ -68,12 +69,6 @@ def where(c: Context, x: Value) -> Value:
 def unique(c: Context, x: Value) -> list[Value]:
     found = searching.unique(c.builder, x, None, ascending=False)
     return [found.values, found.inverse, found.counts]
-
-
-@converts("TopKV2")
-def top_k(c: Context, x: Value, k: Value) -> list[Value]:
-    indices = c(sorting.argsort, x, axis=-1, descending=True, count=c.size(k, "k", 0))
-    return [c(topi.take_along_axis, x, indices, axis=-1), indices]
 
 
 @converts("Bucketize")

@@ -5,9 +5,8 @@ from __future__ import annotations
 from tensmith import ir, topi
 from tensmith.frontends.tensorflow import schema
 from tensmith.frontends.tensorflow.converter import Context, converts
-from tensmith.frontends.tensorflow.operators import lists
 from tensmith.frontends.tensorflow.operators.windows import are_channels_first
-from tensmith.graph import Value, layers, normalization
+from tensmith.graph import Value, counting, layers, normalization
 from tensmith.graph.einsum import einsum
 from tensmith.topi import matrices
 
@@ -15,7 +14,7 @@ from tensmith.topi import matrices
 def _product(c: Context, a: Value, b: Value, turns: tuple[bool, bool]) -> Value:
     c.require(a.ndim > 1 and b.ndim > 1, f"it needs matrices, not {a.type} and {b.type}")
     a, b = (c.move_axis(x, -1, -2) if turn else x for x, turn in zip((a, b), turns, strict=True))
-    return lists.product_of_row(c, a, b) or c(topi.matmul, a, b)
+    return counting.product(c, a, b)
 
 
 @converts("MatMul")

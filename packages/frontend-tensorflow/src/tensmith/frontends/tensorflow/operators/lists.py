@@ -132,24 +132,7 @@ def resize(c: Context, x: Operand, size: Operand) -> TensorList:
 @converts("TensorListGetItem", raw=True)
 def get_item(c: Context, x: Operand, index: Operand, element_shape: Operand) -> Value:
     stack, at = _stack(c, x, element_shape), _size(c, index, "an index")
-    row = c.reshape(c.slice(stack, 0, at, 1), stack.shape[1:])
-    if (found := _list(x)).outside and found.stack and not isinstance(at, int):
-        c.builder.answers[product_of_row, row] = found, at
-    return row
-
-
-def product_of_row(c: Context, row: Value, weights: Value) -> Value | None:
-    """If a loop multiplies the elements of a list by constants, one product before it does all.
-
-    That is how a recurrent layer's inputs come to be projected together.
-    """
-    if weights.data is None or not (source := c.builder.answers.get((product_of_row, row))):
-        return None
-    x, at = source
-    if weights.ndim > row.ndim:
-        return None
-    products = c.within(x.outside)(topi.matmul, x.stack, weights)
-    return c.reshape(c.slice(products, 0, at, 1), products.shape[1:])
+    return c.reshape(c.slice(stack, 0, at, 1), stack.shape[1:])
 
 
 @converts("TensorListPopBack", raw=True)
@@ -170,10 +153,14 @@ def gather(c: Context, x: Operand, indices: Operand, element_shape: Operand) -> 
 
 
 @converts("TensorListScatterIntoExistingList", raw=True)
-def scatter(c: Context, x: Operand, rows: Operand, indices: Operand) -> TensorList:
+def scatter(
+    c: Context, x: Operand, rows: Operand, indices: Operand, grows: bool = True
+) -> TensorList:
     old, values, places = _list(x), tensor(c.builder, rows), tensor(c.builder, indices)
-    last = c(topi.maximum, c(topi.reduce_max, places), -1)
-    count = graph.settle(c.builder, ir.maximum(old.length, c.size(last, "an index", -1) + 1))
+    count = old.length
+    if grows:
+        last = c.size(c(topi.maximum, c(topi.reduce_max, places), -1), "an index", -1)
+        count = graph.settle(c.builder, ir.maximum(count, last + 1))
     before = filled(c, old, values.shape[1:])
     grown = c(topi.pad, before, widths=_along_rows(before, 0, count - old.length))
     return listed(c(scatter_nd, grown, c.reshape(places, (*places.shape, 1)), values))

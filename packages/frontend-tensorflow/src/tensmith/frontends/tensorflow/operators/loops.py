@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 
 from tensmith import graph, ir
@@ -46,8 +45,6 @@ class _Loop:
         for at, x in enumerate(self.state):
             if isinstance(x, TensorList) and at in self.sinks:
                 whole[at] = Sink(self, at, b, x)
-            elif isinstance(x, TensorList) and b is not self.c.builder:
-                whole[at] = dataclasses.replace(x, outside=x.outside or self.c.builder)
         for at, value in zip(self.carried, values, strict=True):
             whole[at] = unpacked(value, self.state[at])
         return whole
@@ -88,9 +85,9 @@ class _Loop:
         last = list(self.state)
         for at, x in zip(self.carried, results, strict=False):
             last[at] = unpacked(x, self.state[at])
-        for x, rows in zip(self.writes, results[count:], strict=False):
+        for sink, rows in zip(self.writes, results[count:], strict=False):
             assert isinstance(rows, Value)
-            last[x.place] = lists.overwritten(c, x.before, x.first, rows, x.grows)
+            last[sink.place] = lists.overwritten(c, sink.before, sink.first, rows, sink.grows)
         return last
 
 

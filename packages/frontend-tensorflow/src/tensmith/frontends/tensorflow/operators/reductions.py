@@ -13,18 +13,7 @@ from tensmith.topi.scatter import scatter_along_axis
 
 
 def _reduce(op: Operator, c: Context, x: Value, axes: Value, *, keep_dims: bool) -> Value:
-    if op is topi.reduce_mean and not x.dtype.is_float:  # its sum must not overflow
-        x = c.cast(x, ir.as_dtype(f"{x.dtype.kind}64"))
-    return c.with_axes(
-        axes, x.ndim, lambda c, at: c(op, x, axes=at, keepdims=keep_dims) if at else x
-    )
-
-
-def _arg_extremum(largest: bool, c: Context, x: Value, axis: Value) -> Value:
-    c.require(axis.type.size == 1, "its axis must be one number")
-    return c.with_axes(
-        axis, x.ndim, lambda c, at: c(topi.arg_extremum, x, axis=at[0], largest=largest)
-    )
+    return arrays.reduce(c, op, x, axes, keep_dims)
 
 
 def _cumulative(
@@ -44,8 +33,8 @@ for _name, _op in {
     "Sum": topi.reduce_sum,
 }.items():
     converts(_name)(functools.partial(_reduce, _op))
-converts("ArgMax")(functools.partial(_arg_extremum, True))
-converts("ArgMin")(functools.partial(_arg_extremum, False))
+converts("ArgMax")(lambda c, x, axis: arrays.arg_extremum(c, x, axis, True))
+converts("ArgMin")(lambda c, x, axis: arrays.arg_extremum(c, x, axis, False))
 converts("Cumsum")(functools.partial(_cumulative, topi.cumulative_sum))
 converts("Cumprod")(functools.partial(_cumulative, cumulative_product))
 converts("Softmax")(lambda c, x: c(topi.softmax, x))

@@ -64,18 +64,6 @@ def shape(c: Context, *inputs: Operand, out_type: int) -> list[Value]:
     return [c.builder.literal(map(ir.as_expr, sizes), (len(sizes),), dtype) for sizes in shapes]
 
 
-def _filled(c: Context, sizes: ir.Shape, value: Value) -> Value:
-    return c(topi.broadcast_to, c.reshape(value, ()), shape=sizes)
-
-
-def _broadcast_to(c: Context, x: Value, sizes: Value) -> Value:
-    wanted = c.sizes(sizes, "a size", 0)
-    y = shaping.expand(c, x, wanted)
-    fits = y.ndim == len(wanted) and ir.all_of(map(ir.equal, y.shape, wanted))
-    c.require(fits, f"{x.type} must broadcast to {ir.format_shape(wanted)}")
-    return y
-
-
 def _concatenate(c: Context, axis: Value, *parts: Value) -> Value:
     c.require(len(parts) > 0, "there are no tensors to join")
     return shaping.concatenate(c, parts, integer(c, axis))
@@ -83,10 +71,6 @@ def _concatenate(c: Context, axis: Value, *parts: Value) -> Value:
 
 def _pad(c: Context, x: Value, paddings: Value, value: Value | None = None) -> Value:
     return shaping.pad(c, x, slicing.pairs(c, paddings, x.ndim), value)
-
-
-def _reverse(c: Context, x: Value, axes: Value) -> Value:
-    return functools.reduce(c.flip, topi.resolve_axes(numbers(axes, "an axis"), x.ndim), x)
 
 
 def _roll(c: Context, x: Value, shifts: Value, axes: Value) -> Value:
@@ -103,18 +87,18 @@ def _roll(c: Context, x: Value, shifts: Value, axes: Value) -> Value:
 _PLAIN: dict[str, Callable[..., Results]] = {
     "BatchToSpaceND": blocks.batch_to_space,
     "BroadcastArgs": arrays.broadcast_args,
-    "BroadcastTo": _broadcast_to,
+    "BroadcastTo": arrays.broadcast_to,
     "Concat": _concatenate,
     "ConcatV2": lambda c, *inputs: _concatenate(c, inputs[-1], *inputs[:-1]),
     "ExpandDims": shaping.unsqueeze,
-    "Fill": lambda c, sizes, value: _filled(c, c.sizes(sizes, "a size", 0), value),
-    "OnesLike": lambda c, x: _filled(c, x.shape, c.scalar(1, x.dtype)),
+    "Fill": lambda c, sizes, value: arrays.filled(c, c.sizes(sizes, "a size", 0), value),
+    "OnesLike": lambda c, x: arrays.filled(c, x.shape, c.scalar(1, x.dtype)),
     "Pad": _pad,
     "PadV2": _pad,
     "Range": arithmetic.arange,
     "Rank": lambda c, x: c.scalar(x.ndim, ir.INT32),
     "Reshape": lambda c, x, sizes: shaping.reshape(c, x, c.sizes(sizes, "a size", -1)),
-    "ReverseV2": _reverse,
+    "ReverseV2": arrays.reverse,
     "Roll": _roll,
     "Size": lambda c, x: c.scalar(x.type.size, ir.INT64),
     "Slice": slicing.sized_slice,

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from tensmith import ir, topi
 from tensmith.frontends.tensorflow.converter import Context, converts
 from tensmith.frontends.tensorflow.operands import Complex, Operand, tensor
-from tensmith.graph import Value, shaping, signals, slicing
+from tensmith.graph import Value, arrays, shaping, signals, slicing
 
 
 def _parts(x: Operand) -> Value:
@@ -28,15 +28,9 @@ def _measure(how: Callable[[Context, Value, Value], Value], c: Context, x: Opera
     return how(c, *slicing.unstack(c, _parts(x), -1, 2))
 
 
-def _magnitude(c: Context, real: Value, imaginary: Value) -> Value:
-    """In float64, where the squares of float32 neither overflow nor vanish."""
-    squares = [c(topi.integer_power, c.cast(x, ir.FLOAT64), exponent=2) for x in (real, imaginary)]
-    return c.cast(c(topi.sqrt, c(topi.add, *squares)), real.dtype)
-
-
 _MEASURES: dict[str, Callable[[Context, Value, Value], Value]] = {
     "Angle": lambda c, real, imaginary: c(topi.atan2, imaginary, real),
-    "ComplexAbs": _magnitude,
+    "ComplexAbs": arrays.magnitude,
     "Imag": lambda c, real, imaginary: imaginary,
     "Real": lambda c, real, imaginary: real,
 }

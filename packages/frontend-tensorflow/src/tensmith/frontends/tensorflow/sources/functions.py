@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -113,8 +113,11 @@ def spec_for(name: str, dtype: Any, sizes: Iterable[int | str | None]) -> Any:
 def program(concrete: Any) -> Program:
     graph, captured = concrete.graph, concrete.captured_inputs
     count = len(concrete.inputs) - len(captured)
-    given = concrete.structured_input_signature or ((), {})
-    specs = [x for x in tf.nest.flatten(given) if isinstance(x, tf.TypeSpec)]
+    specs = [
+        x
+        for x in tf.nest.flatten(concrete.structured_input_signature)
+        if isinstance(x, tf.TypeSpec)
+    ]
     results = [x for x in tf.nest.flatten(concrete.structured_outputs) if x is not None]
     if any(isinstance(x, _COMPOSITES) for x in (*specs, *results)):
         raise ir.UnsupportedError("sparse and ragged inputs and outputs; make them dense tensors")
@@ -125,9 +128,8 @@ def program(concrete: Any) -> Program:
     for name, x in zip(map(str, names), concrete.inputs, strict=False):
         sizes = None if x.shape.rank is None else x.shape.as_list()
         inputs[name] = Input(Ref.parse(x.name), x.dtype.as_datatype_enum, named(name, sizes))
-    variables = {id(x.handle): x for x in graph.variables}
     for x, outer in zip(concrete.inputs[count:], captured, strict=True):
-        captures[Ref.parse(x.name)] = _captured(x.op.name, outer, variables.get(id(outer)))
+        captures[Ref.parse(x.name)] = _captured(x, outer)
     pairs = zip(trees.output_names(concrete.structured_outputs), concrete.outputs, strict=False)
     return Program(
         graph.as_graph_def(),
@@ -139,20 +141,38 @@ def program(concrete: Any) -> Program:
     )
 
 
-def _captured(name: str, outer: Any, variable: Any) -> Operand:
-    if variable is not None:
-        outer = variable
-    elif outer.dtype == tf.resource:
-        return Table(functools.partial(_export, outer))
-    if schema.numeric_type(code := outer.dtype.as_datatype_enum) is None:
+def _captured(inner: Any, outer: Any) -> Operand:
+    """A variable is read through its handle, since a loaded signature outlives the object."""
+    code = outer.dtype.as_datatype_enum
+    if is_resource := outer.dtype == tf.resource:
+        contents = tf.__internal__.ops.get_resource_handle_data(inner).shape_and_type
+        if len(contents) != 1:
+            return Table(functools.partial(_export, outer))
+        code = contents[0].dtype
+    if schema.numeric_type(code) is None:
         return Opaque(schema.kind_of(code))
-    return Variable(name, _copier(outer))
 
+    def load() -> ir.Array:
+        with _reading():
+            x = tf.raw_ops.ReadVariableOp(resource=outer, dtype=code) if is_resource else outer
+        return np.asarray(x.numpy())
 
-def _copier(x: Any) -> Callable[[], ir.Array]:
-    return lambda: np.asarray(x.numpy())
+    return Variable(inner.op.name, load)
 
 
 def _export(handle: Any, keys: int, values: int) -> tuple[ir.Array, ir.Array]:
-    found = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=keys, Tvalues=values)
+    with _reading():
+        found = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=keys, Tvalues=values)
     return found[0].numpy(), found[1].numpy()
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        with tf.init_scope():
+            yield
+    except tf.errors.OpError as error:
+        raise ir.CompileError(
+            "what the function captured cannot be read; keep the object that owns its variables "
+            f"and tables alive ({error.message})"
+        ) from None
