@@ -11,7 +11,15 @@ from importlib.metadata import distributions
 from pathlib import Path
 from statistics import geometric_mean
 
-_LIBRARIES = {"tensmith", "llvmlite", "onnxruntime", "openvino", "torch"}
+_LIBRARIES = {
+    "tensmith",
+    "llvmlite",
+    "onnxruntime",
+    "openvino",
+    "torch",
+    "tensorflow_cpu",
+    "ai-edge-litert",
+}
 
 
 @dataclass
