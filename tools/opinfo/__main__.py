@@ -22,8 +22,9 @@ _KINDS = ("right", "refused", "wrong")
 
 
 def _page(counts: Mapping[tuple[str, str], Counter[str]]) -> str:
-    def total(*parts: str) -> Counter[str]:
-        return sum((n for key, n in counts.items() if {*parts} <= {*key}), Counter())
+    def total(name: str = "", dtype: str = "") -> Counter[str]:
+        chosen = [key for key in counts if name in ("", key[0]) and dtype in ("", key[1])]
+        return sum((counts[key] for key in chosen), Counter())
 
     def row(title: str, found: Counter[str]) -> str:
         return f"| {title} | {' | '.join(str(found[kind]) for kind in _KINDS)} |"
@@ -57,7 +58,7 @@ def _page(counts: Mapping[tuple[str, str], Counter[str]]) -> str:
         "",
         "| Samples | Right | Refused | Wrong |",
         "|---|--:|--:|--:|",
-        *(row(dtype, total(dtype)) for dtype in _MOST),
+        *(row(dtype, total(dtype=dtype)) for dtype in _MOST),
         row("all", total()),
     ]
     for title, names in groups.items():
