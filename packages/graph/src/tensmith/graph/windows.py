@@ -60,7 +60,7 @@ def absorbing_zeros(x: Value, window: Window) -> tuple[Value, Window]:
 
 
 def max_pool(c: Context, x: Value, window: Window) -> Value:
-    """Zeros around a ReLU's result change no window that also holds a pixel, so they are left out."""
+    """Zeros around a ReLU's result are left out: they change no window that holds a pixel."""
     source, wider = absorbing_zeros(x, window)
     axes = zip(wider.padding, window.size, window.dilations, strict=True)
     reaches = ir.all_of((ir.maximum(*pads) < size) & (gap == 1) for pads, size, gap in axes)
