@@ -11,7 +11,15 @@ from importlib.metadata import distributions
 from pathlib import Path
 from statistics import geometric_mean
 
-_LIBRARIES = {"tensmith", "llvmlite", "onnxruntime", "openvino", "torch"}
+_LIBRARIES = {
+    "tensmith",
+    "llvmlite",
+    "onnxruntime",
+    "openvino",
+    "torch",
+    "tensorflow_cpu",
+    "ai-edge-litert",
+}
 
 
 @dataclass
@@ -79,4 +87,4 @@ def _figure(value: float) -> str:
     """Three significant digits, or all those before the point."""
     if 0 < value < 1e-3:
         return f"{value:.1e}"
-    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
+    return f"{value:.0f}" if value >= 99.95 or isinstance(value, int) else f"{value:#.3g}"
