@@ -35,8 +35,8 @@ LAYERS = {
     "column_maxima": """(float[1031, 7] x) => (y) <int64[1] a = {0}> { y = ReduceMax(x, a) }""",
     "transpose": "(float[45, 70] x) => (y) { y = Transpose(x) }",
     "large_transpose": "(float[2, 190, 181] x) => (y) { y = Transpose<perm = [0, 2, 1]>(x) }",
-    "transpose_of_symbolic_size": "(float[2, n, m] x) => (y) { y = Transpose<perm = [0, 2, 1]>(x) }",
-    "attention_to_fixed_keys": """(float[n, m, 12] q, float[n, 12, 21] k, float[n, 21, 10] v) => (y) {
+    "symbolic_transpose": "(float[2, n, m] x) => (y) { y = Transpose<perm = [0, 2, 1]>(x) }",
+    "fixed_keys": """(float[n, m, 12] q, float[n, 12, 21] k, float[n, 21, 10] v) => (y) {
         s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, v) }""",
     "scan": "(float[3, 701] x) => (y) <int64 a = {1}> { y = CumSum(x, a) }",
     "sort": "(float[3, 301] x) => (y) <int64[1] k = {200}> { y, i = TopK(x, k) }",
