@@ -155,6 +155,12 @@ class TestFoldScales:
             layer = b.apply(op, layer, b.constant(random(4)))
         assert after(fold_scales, layer) == ["convolution", "add"]
 
+    @pytest.mark.parametrize("sizes", [(1, 4, 4), (4, 4, 1), (1, 4, 1)])
+    def test_a_bias_that_is_one_number_joins_too(self, b, after, layer, random, sizes):
+        for op, size in zip((topi.add, topi.multiply, topi.add), sizes, strict=True):
+            layer = b.apply(op, layer, b.constant(random(size)))
+        assert after(fold_scales, layer) == ["convolution", "add"]
+
     def test_a_dense_layer_takes_a_scale_on_either_side(self, b, after, random):
         y = b.apply(topi.matmul, b.input("x", (2, 3)), b.constant(random(3, 3)))
         assert after(fold_scales, b.apply(topi.multiply, b.constant(random(3)), y)) == ["matmul"]

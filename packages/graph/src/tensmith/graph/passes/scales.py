@@ -32,9 +32,18 @@ def per_channel(node: Value, op: Operator) -> tuple[Value, Value] | None:
     return None
 
 
+def _shifted(node: Value) -> tuple[Value, Value] | None:
+    """A tensor and its bias, which `simplify` has shrunk to one number if all of it was alike."""
+    if node.op is topi.add and node.dtype.is_float:
+        for x, c in (node.inputs, node.inputs[::-1]):
+            if x.shape == node.shape and c.data is not None and c.ndim > 0 and c.data.size == 1:
+                return (x, c) if np.isfinite(c.data).all() else None
+    return per_channel(node, topi.add)
+
+
 def _linear_part(b: Rewriter, x: Value) -> tuple[Value, Value | None] | None:
     """The layer with constant weights and the bias that make up `x`, if nothing else reads them."""
-    layer, bias = per_channel(x, topi.add) or (x, None)
+    layer, bias = _shifted(x) or (x, None)
     has_weights = layer.op is topi.convolution or (
         layer.op is topi.matmul and layer.inputs[1].ndim == 2
     )
@@ -44,7 +53,7 @@ def _linear_part(b: Rewriter, x: Value) -> tuple[Value, Value | None] | None:
 
 
 def _fold(b: Rewriter, node: Value) -> Value | None:
-    if (shift := per_channel(node, topi.add)) and (linear := _linear_part(b, shift[0])):
+    if (shift := _shifted(node)) and (linear := _linear_part(b, shift[0])):
         layer, bias = linear
         return None if bias is None else b.apply(topi.add, layer, b.apply(topi.add, bias, shift[1]))
     if (scaling := per_channel(node, topi.multiply)) and (linear := _linear_part(b, scaling[0])):
