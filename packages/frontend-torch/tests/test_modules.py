@@ -160,6 +160,52 @@ def test_sizes_for_which_a_trace_does_not_hold_are_refused(module_of, check):
         compiler.compile(program, shapes={"x": (3,)})
 
 
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda self, x: x + 1 if x.shape[0] == 1 else x * 2,
+        lambda self, x: x * torch.tensor(2.0 if x.shape[0] > 1 else 3.0),
+        lambda self, x: x.squeeze(),
+        lambda self, x: x / x[:2].shape[0],
+        lambda self, x: (x + 1,) if x.numel() > 4 else [x + 1],
+        lambda self, x: x[1],
+    ],
+    ids=["branch", "constant", "squeeze", "slice", "container", "error"],
+)
+def test_a_size_of_one_is_refused_if_the_module_treats_it_apart(module_of, check, forward, capfd):
+    module = module_of(forward)
+    model = compiler.compile(module, example_inputs=(torch.ones(1, 4),), shapes={"x": ("n", 4)})
+    assert not capfd.readouterr().err
+    check(model, module, torch.randn(3, 4))
+    with pytest.raises(runtime.InputError, match="another path if n is 1"):
+        model(torch.ones(1, 4))
+
+
+def test_only_the_small_sizes_that_take_another_path_are_refused(module_of, check):
+    def forward(self, x):
+        rows, columns = x.shape
+        offsets = torch.arange(columns)[None]
+        y = x.t().contiguous().t() + (offsets if rows == 1 else offsets.expand(rows, -1))
+        y = torch.cond(y.sum() > 0, lambda y: y * y.shape[0], lambda y: -y, (y.flatten(),))
+        return -y if rows == 1 and columns > 5 else y
+
+    module, shapes = module_of(forward), {"x": ("n", "m")}
+    model = compiler.compile(module, example_inputs=(torch.ones(2, 3),), shapes=shapes)
+    for shape in [(1, 1), (1, 5), (4, 1), (2, 6)]:
+        check(model, module, torch.randn(shape))
+    for shape, message in [((1, 6), "another path if n is 1"), ((0, 3), "n must not be 0")]:
+        with pytest.raises(runtime.InputError, match=message):
+            model(torch.ones(shape))
+
+
+def test_sizes_of_one_that_were_not_traced_are_refused(module_of, check):
+    module, shapes = module_of(lambda self, x: x + 1), {"x": tuple("abcde")}
+    model = compiler.compile(module, example_inputs=(torch.ones([2] * 5),), shapes=shapes)
+    check(model, module, torch.randn(1, 2, 1, 2, 2))
+    with pytest.raises(runtime.InputError, match="at most 2 of a, b, c, d, e may be 1"):
+        model(torch.ones(1, 2, 1, 2, 1))
+
+
 def test_tensors_cross_without_copies(module_of, check):
     module = module_of(lambda self, x: self.dense(x), dense=nn.Linear(4, 4).bfloat16())
     x = torch.randn(2, 4, dtype=torch.bfloat16, requires_grad=True)

@@ -45,12 +45,13 @@ class TorchFrontend:
                 f"{source} is named as a pickled checkpoint, which Tensmith never opens; load it "
                 "yourself and compile the module, or write a .pt2 file with torch.export.save"
             )
-        from tensmith.frontends.torch import program, replay, tracing
+        from tensmith.frontends.torch import modules, program, replay
 
         if isinstance(source, Path):
             return program.translate(*replay.retrace(source), shapes)
         if _is_module(source):
-            source = tracing.trace(source, example_inputs, shapes)
+            traced, limits = modules.trace(source, example_inputs, shapes)
+            return program.translate(traced, None, shapes, limits)
         return program.translate(source, None, shapes)
 
     def companions(self, path: Path) -> list[str]:

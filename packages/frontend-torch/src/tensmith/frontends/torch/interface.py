@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tensmith import ir
 from tensmith.frontends.torch.sizes import UnknownNameError, evaluate
@@ -55,6 +56,20 @@ def tensor_names(tree: Tree, prefix: str = "") -> Iterator[str]:
     elif kind != "constant":
         for key, item in content if kind == "dict" else enumerate(content):
             yield from tensor_names(item, f"{prefix}.{key}" if prefix else str(key))
+
+
+class Limit(NamedTuple):
+    """A condition on sizes that tracing does not record."""
+
+    formula: str
+    places: Mapping[str, tuple[str, int]]
+    """The input and the axis for each name in the formula."""
+    message: str
+
+    def enforce(self, c: Context, inputs: Mapping[str, Value]) -> None:
+        sizes = {x: inputs[name].shape[axis] for x, (name, axis) in self.places.items()}
+        with contextlib.suppress(UnknownNameError):  # as in `Interface.enforce`
+            c.require(evaluate(self.formula, sizes), self.message)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from tensmith.frontends.torch.interface import (
     TENSOR,
     Formulas,
     Interface,
+    Limit,
     arguments_of,
     tree_of,
 )
@@ -24,7 +25,9 @@ from tensmith.runtime.nesting import Tree
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
 
-def translate(exported: Any, original: Interface | None, shapes: Shapes) -> Graph:
+def translate(
+    exported: Any, original: Interface | None, shapes: Shapes, limits: Sequence[Limit] = ()
+) -> Graph:
     """The graph of a program. If it was traced from a saved one, the `original` interface holds."""
     program = tracing.decomposed(exported)
     traced = interface_of(program, exported._guards_code)
@@ -41,8 +44,11 @@ def translate(exported: Any, original: Interface | None, shapes: Shapes) -> Grap
             importer.missing.note(str(error), name)
     importer.missing.check()
     b.span = ir.Span("inputs")
+    given = [importer.values[node] for node in nodes]
     for each in (original, traced) if original else (traced,):
-        each.enforce(Context(b), [importer.values[node] for node in nodes])
+        each.enforce(Context(b), given)
+    for limit in limits:
+        limit.enforce(Context(b), dict(zip(names, given, strict=True)))
 
     for node, tensor in weights(program).items():
         importer.weight(node, tensor)

@@ -4,21 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
-
-import numpy as np
 
 import torch
 from tensmith import ir
 from tensmith.frontends.torch import operators, recurrence  # noqa: F401 (registers the converters)
-from tensmith.frontends.torch.context import converter_for, example
-from tensmith.frontends.torch.interface import TENSOR, Formulas, arguments_of, tensor_names, tree_of
-from tensmith.graph import Builder
-from tensmith.graph.importing import Inputs, Shapes
+from tensmith.frontends.torch.context import converter_for
+from tensmith.frontends.torch.interface import Formulas
 from torch.utils import _pytree as pytree
 
 _ALSO_DECOMPOSED = """
@@ -91,61 +86,3 @@ class Function(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, *inputs: Any) -> Any:
         return self._call(*inputs)
-
-
-def trace(module: Any, given: tuple[Any, ...] | Mapping[str, Any] | None, shapes: Shapes) -> Any:
-    """A module's program, for the examples in the `shapes` given. A named dimension may vary."""
-    if given is None:
-        raise ir.CompileError(
-            "a torch module must be traced; pass example_inputs=(x,), or a dict for keywords"
-        )
-    module = module._orig_mod if isinstance(module, torch._dynamo.OptimizedModule) else module
-    args, kwargs, positional = _bound(module, given)
-    leaves, spec = pytree.tree_flatten((args, kwargs))
-    kinds = [isinstance(x, torch.Tensor | np.ndarray) for x in leaves]
-    tree = tree_of(spec, (TENSOR if is_tensor else ["constant", None] for is_tensor in kinds))
-    names = tensor_names(["dict", arguments_of(tree, positional)])
-    places = dict(zip(names, (at for at, is_tensor in enumerate(kinds) if is_tensor), strict=True))
-    ranks = {name: tuple(map(str, leaves[at].shape)) for name, at in places.items()}
-    Inputs(Builder(), ranks, shapes)  # refuses unknown names and wrong ranks
-
-    sizes: dict[str, int] = {}
-    wanted: list[Formulas] = [() for _ in leaves]
-    for name, at in places.items():
-        x = leaves[at]
-        x = torch.from_numpy(np.empty(x.shape, x.dtype)) if isinstance(x, np.ndarray) else x
-        wanted[at] = shapes.get(name, tuple(x.shape))
-        shape = list(wanted[at])
-        for axis, size in enumerate(shape):
-            if isinstance(size, str):  # PyTorch would fix a size of 0 or 1
-                shape[axis] = sizes.setdefault(size, max(x.shape[axis], 2))
-        # Values play no part. One tensor that is given twice would be traced as one input.
-        leaves[at] = torch.empty(shape, dtype=x.dtype, device=x.device)
-    args, kwargs = pytree.tree_unflatten(leaves, spec)
-    program = export(module, args, kwargs, wanted)
-    traced = program.graph.find_nodes(op="placeholder")[-len(leaves) :]
-    for name, at in places.items():
-        for axis, size in enumerate(map(str, example(traced[at]).shape)):
-            if isinstance(wanted[at][axis], str) and size.isdecimal():
-                raise ir.CompileError(
-                    f"axis {axis} of {name!r} cannot vary: the module, or another input, fixes it "
-                    f"at {size}. Name that dimension in `shapes` for each input that has it"
-                )
-    return program
-
-
-def _bound(
-    module: Any, given: tuple[Any, ...] | Mapping[str, Any]
-) -> tuple[tuple[Any, ...], dict[str, Any], Sequence[str]]:
-    """The arguments, the keywords in the order of `forward`, and the names of the former."""
-    args, kwargs = (given, {}) if isinstance(given, tuple) else ((), dict(given))
-    signature = inspect.signature(module.forward)
-    try:
-        signature.bind(*args, **kwargs)
-    except TypeError as error:
-        raise ir.CompileError(f"example_inputs do not fit the module's forward: {error}") from None
-    names = []
-    for name, formal in signature.parameters.items():
-        is_starred = formal.kind is formal.VAR_POSITIONAL
-        names += [f"{name}_{at}" for at in range(len(args))] if is_starred else [name]
-    return args, {name: kwargs[name] for name in names if name in kwargs} | kwargs, names
