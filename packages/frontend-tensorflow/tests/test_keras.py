@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import pytest
 from keras import layers
+from keras.src.saving.serialization_lib import SafeModeScope
 
 from tensmith import compiler, graph, ir
 from tensmith.frontends.tensorflow import FRONTEND
@@ -70,7 +71,7 @@ def test_recurrent_layers_with_a_mask(sample, agree):
         (None,),
         layers.Bidirectional(layers.LSTM(3, return_sequences=True)),
         layers.GRU(3, go_backwards=True, return_state=True),
-        layers.SimpleRNN(2),
+        layers.SimpleRNN(2, recurrent_dropout=0.5),
         layers.GlobalAveragePooling1D(),
         dtype="int32",
         stem=layers.Embedding(5, 4, mask_zero=True),
@@ -97,7 +98,7 @@ def text_model():
         [
             keras.Input((None,), dtype="int32", name="ids"),
             layers.Embedding(9, 4),
-            layers.LSTM(3),
+            layers.LSTM(3, dropout=0.5),
             layers.Dropout(0.5),
             layers.Dense(2, "softmax"),
         ]
@@ -154,11 +155,40 @@ def test_a_subclass_needs_examples(sample, agree):
         compiler.compile(model)
 
 
+def test_dropout_that_stays_on_is_refused():
+    x = keras.Input((4,))
+    with pytest.raises(ir.UnsupportedError, match="StatelessRandomUniform"):
+        FRONTEND.load(keras.Model(x, layers.Dropout(0.5)(x, training=True)), {})
+
+
+def test_named_examples_keep_the_order_of_the_inputs(sample, agree):
+    b, a = (keras.Input((2,), name=name) for name in "ba")
+    model, inputs = keras.Model([b, a], a - b), [sample(1, 2), sample(1, 2)]
+    compiled = compiler.compile(model, example_inputs={"a": inputs[1], "b": inputs[0]})
+    agree(compiled(*inputs), model(inputs))
+
+
+def test_a_trace_leaves_nothing_in_the_model(sample):
+    class Keeping(layers.Layer):
+        def call(self, x):
+            self.last = x
+            return x
+
+    dense, keeping = layers.Dense(2, activity_regularizer="l2"), Keeping()
+    model = keras.Sequential([keras.Input((3,)), dense, keeping])
+    model(sample(1, 3))
+    [loss], last = model.losses, keeping.last
+    FRONTEND.load(model, {})
+    assert [*map(id, model.losses)] == [id(loss)]
+    assert keeping.last is last
+
+
 def test_a_file_with_code_or_damage_is_refused(tmp_path):
     path = tmp_path / "model.keras"
     keras.Sequential([keras.Input((2,)), layers.Lambda(lambda x: x + 1)]).save(path)
-    with pytest.raises(ir.CompileError, match=r"cannot load .* safely"):
-        compiler.compile(path)
+    for setting in (None, False):  # the second is what enable_unsafe_deserialization() sets
+        with SafeModeScope(setting), pytest.raises(ir.CompileError, match=r"cannot load .* safely"):
+            compiler.compile(path)
     path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(ir.CompileError, match="truncated"):
         compiler.compile(path)

@@ -24,6 +24,12 @@ from tensmith.graph import Value
 from tensmith.ir import Array
 from tensmith.topi import lookup
 
+_KERAS_SEED = "seed_generator_state"
+"""A recurrent layer with dropout advances it even for inference, to draw masks that it never uses.
+
+It need not change, since the stateless random operators, which alone read it, are refused.
+"""
+
 
 @converts("VarHandleOp", "VariableV2", "Variable", raw=True)
 def variable(c: Context, *, dtype: int, shape: Any) -> Operand:
@@ -72,6 +78,8 @@ def _contents(c: Context, x: Operand) -> Callable[[], Array] | None:
 
 @converts("AssignVariableOp", "Assign", raw=True)
 def assign(c: Context, target: Operand, value: Operand) -> list[Operand]:
+    if not c.is_restoring and isinstance(target, Variable) and _KERAS_SEED in target.name:
+        return [target]
     load = _contents(c, value)
     if isinstance(target, Variable):
         target.load = load

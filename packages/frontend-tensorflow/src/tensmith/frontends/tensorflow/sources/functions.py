@@ -157,7 +157,7 @@ def _captured(inner: Any, outer: Any) -> Operand:
             x = tf.raw_ops.ReadVariableOp(resource=outer, dtype=code) if is_resource else outer
         return np.asarray(x.numpy())
 
-    return Variable(inner.op.name, load)
+    return Variable(getattr(outer, "_name", None) or inner.op.name, load)
 
 
 def _export(handle: Any, keys: int, values: int) -> tuple[ir.Array, ir.Array]:

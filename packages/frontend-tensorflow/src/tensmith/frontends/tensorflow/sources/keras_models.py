@@ -5,11 +5,13 @@ from __future__ import annotations
 import dataclasses
 import random
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import keras
+from keras.src.saving.serialization_lib import SafeModeScope
 
 import tensorflow as tf
 from tensmith import ir
@@ -56,6 +58,10 @@ def _declared_inputs(model: Any) -> Any:
 
 
 def _traced(model: Any, examples: functions.Examples, declared: Any, shapes: Shapes) -> Program:
+    if isinstance(examples, Mapping) and isinstance(declared, list | tuple):
+        own = [getattr(x, "name", None) for x in declared]
+        if {*own} == examples.keys():  # the inputs keep the model's order
+            examples = tuple(examples[name] for name in own if name)
     is_keyed = isinstance(examples, Mapping)
     if declared is not None and (is_keyed or len(examples) > 1):  # its inputs, one by one
         examples, is_keyed = (examples,), False
@@ -90,9 +96,29 @@ def _traced(model: Any, examples: functions.Examples, declared: Any, shapes: Sha
         )
         return model(**{"training": False, **given}) if is_keyed else model(*given, training=False)
 
-    with functions.tracing():
+    with functions.tracing(), _left_as_it_is(model):
         concrete = tf.function(infer).get_concrete_function(*specs)
     return functions.program(concrete)
+
+
+@contextmanager
+def _left_as_it_is(model: Any) -> Iterator[None]:
+    """A trace would leave symbolic tensors in the layers' losses, and wherever they keep any."""
+    before = [
+        (vars(x), dict(vars(x)), [*x._losses], {*x._loss_ids}) for x in model._flatten_layers()
+    ]
+    try:
+        yield
+    finally:
+        for now, old, losses, ids in before:
+            for name, value in [*now.items()]:
+                is_new = value is not old.get(name)
+                if is_new and any(map(tf.is_symbolic_tensor, keras.tree.flatten(value))):
+                    del now[name]
+                    now.update({name: old[name]} if name in old else {})
+            now["_losses"][:] = losses
+            now["_loss_ids"].clear()
+            now["_loss_ids"].update(ids)
 
 
 def _input_names(examples: functions.Examples, declared: Any) -> list[str]:
@@ -110,8 +136,9 @@ def _loaded(path: Path) -> Any:
         raise ir.CompileError(f"{path} is not a Keras model. {REMEDY}")
     state = random.getstate()  # from which the layers' initializers draw their seeds
     try:
-        # Keras knows its files by a suffix in lower case.
-        with linked(path, "model.keras") as link:
+        # Keras knows its files by a suffix in lower case. Only the scope, and not `safe_mode`,
+        # overrides an earlier call of `enable_unsafe_deserialization`.
+        with linked(path, "model.keras") as link, SafeModeScope(True):
             return keras.saving.load_model(link, compile=False, safe_mode=True)
     except Exception as error:  # from any layer's constructor, and from h5py
         cause = str(error).strip().partition("\n")[0][:300]
