@@ -245,6 +245,16 @@ def test_resizing_breaks_ties_as_pytorch_does(module_of, check):
         check(model, module, image)
 
 
+def test_tracing_leaves_tensors_that_are_not_buffers_as_they_were(module_of):
+    def forward(self, x):
+        return x + self.steps.add_(1) + self.totals[0].add_(1)
+
+    module = module_of(forward, steps=torch.zeros(1), totals=[torch.zeros(1)])
+    with pytest.raises(ir.CompileError, match="is mutated"):
+        compiler.compile(module, example_inputs=(torch.ones(1),))
+    assert module.steps.item() == module.totals[0].item() == 0
+
+
 def test_a_negative_token_is_out_of_range():
     model = compiler.compile(nn.Embedding(4, 2), example_inputs=(torch.tensor([0]),))
     with pytest.raises(runtime.InputError, match="out of range"):
@@ -278,6 +288,7 @@ def test_one_message_lists_all_that_is_missing(module_of):
         (lambda self, x: x if x.sum() > 0 else -x, {}, "torch.export cannot trace"),
         (lambda self, x: x.add_(1), {}, "a change to an input in place"),
         (lambda self, x: functional.interpolate(x[None, None], None, 2.1), {}, "give the size"),
+        (lambda self, x: functional.alpha_dropout(x, training=True), {}, r"call \.eval"),
         (lambda self, x: None, {}, "gives no tensor"),
     ],
 )

@@ -25,6 +25,7 @@ from tensmith.frontends.torch.context import (
 from tensmith.graph import Builder, Value
 from tensmith.graph.importing import Missing
 
+_USED_IN_TRAINING = ("aten.bernoulli", "aten.rrelu_with_noise")
 _SHOWN_BY_THE_RESULT = ("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking")
 _NUMBERS = {
     ir.INT64: (int, torch.SymInt),
@@ -128,7 +129,9 @@ class Importer:
         name, on_complex = name_of(node.target), touches_complex(node)
         convert = converter_for(node.target, on_complex=on_complex)
         if convert is None or (convert in DRAWING and not self.may_draw):
-            raise ir.UnsupportedError(f"the operator {name}{' on complex numbers' * on_complex}")
+            hint = "; if the module is training, call .eval()" * name.startswith(_USED_IN_TRAINING)
+            kind = " on complex numbers" * on_complex
+            raise ir.UnsupportedError(f"the operator {name}{kind}{hint}")
 
         def operand(source: Any) -> Any:
             if (x := self.values[source]) is _UntranslatedError:

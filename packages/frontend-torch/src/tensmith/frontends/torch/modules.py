@@ -6,6 +6,7 @@ for 0 or 1. So the module is traced again with dimensions of 1, and the traces a
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import itertools
 import logging
@@ -88,7 +89,8 @@ class _Call:
             # Values play no part. One tensor that is given twice would be traced as one input.
             leaves[at] = torch.empty(shape, dtype=x.dtype, device=x.device)
         args, kwargs = pytree.tree_unflatten(leaves, self._spec)
-        return tracing.export(self._module, args, kwargs, wanted)
+        with _restoring(self._module):
+            return tracing.export(self._module, args, kwargs, wanted)
 
     def dimensions(self, program: Any) -> Iterator[tuple[str, int, str, Any]]:
         """The input, axis, name and traced size of each dimension that has a name."""
@@ -97,6 +99,23 @@ class _Call:
             for axis, label in enumerate(self._shapes[name]):
                 if isinstance(label, str):
                     yield name, axis, label, example(nodes[at]).shape[axis]
+
+
+@contextlib.contextmanager
+def _restoring(module: Any) -> Iterator[None]:
+    """Tracing makes real changes in place to tensors that are not parameters or buffers."""
+    registered = {id(x) for x in (*module.parameters(), *module.buffers())}
+    saved = [
+        (x, x._version, x.detach().clone())
+        for x in pytree.tree_leaves([[*vars(part).values()] for part in module.modules()])
+        if type(x) is torch.Tensor and id(x) not in registered and not x.is_inference()
+    ]
+    try:
+        yield
+    finally:
+        for x, version, values in saved:
+            if x._version != version:
+                x.detach().copy_(values)
 
 
 def _limits(call: _Call, program: Any) -> Iterator[Limit]:
