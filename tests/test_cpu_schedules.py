@@ -368,3 +368,15 @@ def test_choices_along_many_axes_are_not_all_unrolled():
 
     scheduled = compiler.inspect(te.function([X], [te.compute(X.shape, folded)]), "scheduled")
     assert scheduled.count("unrolled(12)") == 2
+
+
+def test_a_product_does_not_divide_in_each_step_to_read_through_a_transpose():
+    x, w = te.placeholder((4, 30, 16), name="x"), te.placeholder((64, 96), name="w")
+    joined = topi.reshape(topi.transpose(x, axes=(1, 0, 2)), shape=(30, 64))
+    function = te.function([x, w], [topi.matmul(joined, w)])
+    text = compiler.inspect(function, "scheduled")
+    [step] = [line for line in text.splitlines() if "_total[" in line and "] * " in line]
+    assert "transpose[" in step
+    a, b = (np.random.default_rng(0).random(t.shape, np.float32) for t in (x, w))
+    expected = a.transpose(1, 0, 2).reshape(30, 64) @ b
+    assert_allclose(compiler.compile(function)(a, b), expected, rtol=1e-5)

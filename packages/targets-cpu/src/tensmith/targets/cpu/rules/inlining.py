@@ -7,7 +7,9 @@ from tensmith.ir import ops
 from tensmith.targets.cpu.rules.contraction import Contraction
 from tensmith.targets.cpu.rules.structure import selectors
 from tensmith.tir import Schedule, Stage
-from tensmith.tir.schedule.structure import operations, trips
+from tensmith.tir.schedule.structure import operations, real, trips
+
+_FEWEST_COLUMNS_TO_COPY_FOR = 64
 
 
 def inline_stages(schedule: Schedule) -> None:
@@ -23,7 +25,7 @@ def _is_worth_inlining(schedule: Schedule, stage: Stage) -> bool:
         return schedule.obstacle_to_absorbing(stage) is None and trips(readers[0].axes) == size
     loads = stage.loads()
     if loads == [stage.value] or isinstance(stage.value, ir.Const):
-        return True
+        return not any(_breaks_stride(stage, reader) for reader in readers)
     if selectors(stage):
         return False
     if _is_padding(stage) and not any(map(Contraction.find, readers)):
@@ -38,6 +40,27 @@ def _is_worth_inlining(schedule: Schedule, stage: Stage) -> bool:
     is_epilogue = any(x.combiner and x.buffer is y.buffer for x in schedule.stages for y in streams)
     is_cheap = len(streams) == 1 and operations(stage.value) <= 3 and not is_epilogue
     return evaluations <= size * (3 if is_cheap and not any(map(Contraction.find, readers)) else 1)
+
+
+def _breaks_stride(copy: Stage, reader: Stage) -> bool:
+    """Whether reading through a copy would put a division in each step of a long contraction."""
+    roles, taps = Contraction.find(reader), real(reader.reduce_axes)
+    if (
+        roles is None
+        or not taps
+        or trips([reader.axes[roles.column]]) < _FEWEST_COLUMNS_TO_COPY_FOR
+    ):
+        return False
+
+    def source(load: tir.Access) -> ir.Expr:
+        return ir.substitute(copy.value, dict(zip(copy.axes, load.args, strict=True)))
+
+    before, after = roles.scalar, tir.replace_loads(roles.scalar, copy.buffer, source)
+    was_strided, is_strided = (
+        all(ir.stride(x.position, taps[-1]) is not None for x in ir.find(tir.Load, operand))
+        for operand in (before, after)
+    )
+    return was_strided and not is_strided
 
 
 def _is_padding(stage: Stage) -> bool:
