@@ -19,6 +19,8 @@ _PRODUCT_BYTES_PER_CYCLE = {"": 440, "warp": 2600, "group": 4096}
 
 @dataclass(frozen=True, slots=True)
 class Costs:
+    """Estimates for an H100."""
+
     fetched_byte: float = 1 / 48
     short_rows: float = 0.5
     """How much slower it is to fetch rows of half a cache line."""
