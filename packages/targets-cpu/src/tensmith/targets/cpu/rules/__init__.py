@@ -8,11 +8,12 @@ from tensmith import ir, tir
 from tensmith.ir import Target, Var
 from tensmith.targets.cpu.rules import pointwise, reduction
 from tensmith.targets.cpu.rules.contraction import Contraction, pack, schedule_contraction
-from tensmith.targets.cpu.rules.inlining import inline_stages
+from tensmith.targets.cpu.rules.inlining import is_worth_inlining
 from tensmith.targets.cpu.rules.structure import CACHE_LINE, selectors
 from tensmith.targets.cpu.rules.tiling import Tiling, choose_tiling, refit_rows
 from tensmith.targets.cpu.rules.transformed import periods, schedule_transformed
 from tensmith.tir import Schedule, Stage
+from tensmith.tir.schedule.inlining import inline_stages
 from tensmith.tir.schedule.packing import pack_weights
 from tensmith.tir.schedule.structure import LARGE, hoist_unit_loops, reduces_along_memory, trips
 
@@ -38,7 +39,7 @@ class _Scheduler:
 
     def run(self) -> Schedule:
         schedule = self.schedule
-        inline_stages(schedule)
+        inline_stages(schedule, is_worth_inlining)
         for stage in schedule.stages:
             if schedule.can_precompute(stage):
                 schedule.precompute(stage)

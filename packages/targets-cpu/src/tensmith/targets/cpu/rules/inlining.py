@@ -12,17 +12,8 @@ from tensmith.tir.schedule.structure import operations, real, trips
 _FEWEST_COLUMNS_TO_COPY_FOR = 64
 
 
-def inline_stages(schedule: Schedule) -> None:
-    """Results first, so that a diamond has closed by the time that its source is looked at."""
-    for stage in reversed(schedule.stages):
-        if schedule.is_private(stage) and _is_worth_inlining(schedule, stage):
-            schedule.inline(stage)
-
-
-def _is_worth_inlining(schedule: Schedule, stage: Stage) -> bool:
+def is_worth_inlining(schedule: Schedule, stage: Stage) -> bool:
     readers, size = schedule.consumers(stage), trips(stage.axes)
-    if stage.combiner is not None:  # its reader becomes its epilogue
-        return schedule.obstacle_to_absorbing(stage) is None and trips(readers[0].axes) == size
     loads = stage.loads()
     if loads == [stage.value] or isinstance(stage.value, ir.Const):
         return not any(_breaks_stride(stage, reader) for reader in readers)

@@ -16,9 +16,10 @@ from tensmith.targets.gpu.rules import spreading
 from tensmith.targets.gpu.rules.contraction import Contraction, schedule_contraction
 from tensmith.targets.gpu.rules.costs import choose_tiling
 from tensmith.targets.gpu.rules.handwritten import bind_handwritten
-from tensmith.targets.gpu.rules.inlining import inline_stages
+from tensmith.targets.gpu.rules.inlining import is_worth_inlining
 from tensmith.targets.gpu.rules.tiling import Room, Tiling
 from tensmith.tir import Schedule, Stage
+from tensmith.tir.schedule.inlining import inline_stages
 from tensmith.tir.schedule.packing import pack_weights
 from tensmith.tir.schedule.structure import LARGE, trips
 
@@ -56,7 +57,7 @@ class _Scheduler:
 
     def run(self) -> Schedule:
         schedule = self.schedule
-        inline_stages(schedule)
+        inline_stages(schedule, is_worth_inlining)
         for stage in schedule.stages:
             if schedule.can_precompute(stage):
                 schedule.precompute(stage)

@@ -15,17 +15,8 @@ _NEGLIGIBLE_OPERATIONS = 1 << 21
 """The whole device does this many sooner than it starts another launch."""
 
 
-def inline_stages(schedule: Schedule) -> None:
-    """Results first, so that a diamond has closed by the time that its source is looked at."""
-    for stage in reversed(schedule.stages):
-        if schedule.is_private(stage) and _is_worth_inlining(schedule, stage):
-            schedule.inline(stage)
-
-
-def _is_worth_inlining(schedule: Schedule, stage: Stage) -> bool:
+def is_worth_inlining(schedule: Schedule, stage: Stage) -> bool:
     readers, size = schedule.consumers(stage), trips(stage.axes)
-    if stage.combiner is not None:  # its reader becomes its epilogue
-        return schedule.obstacle_to_absorbing(stage) is None and trips(readers[0].axes) == size
     if _is_copy(ir.narrowest(stage.value)):
         return True
     if schedule.can_precompute(stage):
